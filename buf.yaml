@@ -1,0 +1,6 @@
+version: v2
+modules:
+  - path: .
+    excludes: [.tools]
+breaking:
+  use: [FILE]
