@@ -1,0 +1,55 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Usage is what a group's processes have used.
+type Usage struct {
+	CPU              time.Duration
+	MemoryBytes      int64 // now, page cache included
+	MemoryLimitBytes int64
+	OOMKills         int64 // processes that the kernel killed for want of memory
+}
+
+// Usage reads the group's counters.
+func (g *Group) Usage() (Usage, error) {
+	var errs []error
+	read := func(file, key string) int64 {
+		n, err := readCounter(g.file(file), key)
+		errs = append(errs, err)
+		return n
+	}
+	var u Usage
+	if g.v2() {
+		u.CPU = time.Duration(read("cpu.stat", "usage_usec ")) * time.Microsecond
+		u.MemoryBytes = read("memory.current", "")
+		u.MemoryLimitBytes = read("memory.max", "")
+		u.OOMKills = read("memory.events", "oom_kill ")
+	} else {
+		u.CPU = time.Duration(read("cpuacct.usage", ""))
+		u.MemoryBytes = read("memory.usage_in_bytes", "")
+		u.MemoryLimitBytes = read("memory.limit_in_bytes", "")
+		u.OOMKills = read("memory.oom_control", "oom_kill ")
+	}
+	return u, errors.Join(errs...)
+}
+
+// readCounter returns the number on the first line that starts with key.
+func readCounter(path, key string) (int64, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return 0, err
+	}
+	for line := range strings.Lines(string(text)) {
+		if value, ok := strings.CutPrefix(line, key); ok {
+			return strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+		}
+	}
+	return 0, fmt.Errorf("%s has no counter %q", path, key)
+}

@@ -1,0 +1,76 @@
+package vm
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Compat says where a snapshot can be restored.
+type Compat struct {
+	Driver string `json:"driver"`
+	// Version is the part of the VMM's version that decides its snapshot format.
+	// A patch release does not change it.
+	Version string `json:"version"`
+	// CPU is HostCPU under KVM, and "emulated" otherwise.
+	CPU string `json:"cpu"`
+	// HostKernel is not part of the key: the same one is preferred, not required.
+	HostKernel string `json:"host_kernel"`
+}
+
+// Key is equal for two hosts when each restores the other's snapshots.
+func (c Compat) Key() string { return c.Driver + "/" + c.Version + "/" + c.CPU }
+
+// HostCPU names the processor's model, such as "GenuineIntel-6-143".
+func HostCPU() string {
+	return CPUInfo("vendor_id") + "-" + CPUInfo("cpu family") + "-" + CPUInfo("model")
+}
+
+// HostKernel is the release of the host's kernel.
+func HostKernel() string {
+	var name unix.Utsname
+	_ = unix.Uname(&name) // fails only on a bad pointer
+	return unix.ByteSliceToString(name.Release[:])
+}
+
+// CPUInfo returns a field of the first processor in /proc/cpuinfo, or "".
+func CPUInfo(field string) string {
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	for line := range strings.Lines(string(info)) {
+		if name, value, _ := strings.Cut(line, ":"); strings.TrimSpace(name) == field {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+const kvmCreateVM = 0xae01 // the ioctl KVM_CREATE_VM
+
+// KVMUsable returns nil if this host can run guests under KVM, and otherwise
+// the reason with its fix. Some hosts have a /dev/kvm without the processor's
+// support, on which an ordinary kernel never boots; those are not usable.
+func KVMUsable() error {
+	flags := strings.Fields(CPUInfo("flags"))
+	if !slices.Contains(flags, "vmx") && !slices.Contains(flags, "svm") {
+		return errors.New("the CPU shows neither vmx nor svm: turn on virtualization in the firmware, or nested virtualization if this host is a VM")
+	}
+	kvm, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
+	if errors.Is(err, os.ErrNotExist) {
+		return errors.New("there is no /dev/kvm: run `modprobe kvm_intel` or `modprobe kvm_amd`")
+	} else if err != nil {
+		return fmt.Errorf("%w: run as root", err)
+	}
+	defer kvm.Close()
+	for {
+		fd, err := unix.IoctlRetInt(int(kvm.Fd()), kvmCreateVM)
+		if err == nil {
+			return unix.Close(fd)
+		} else if !errors.Is(err, unix.EINTR) {
+			return fmt.Errorf("KVM cannot make a VM (%w): stop any other hypervisor on this host", err)
+		}
+	}
+}
