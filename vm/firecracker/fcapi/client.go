@@ -97,11 +97,6 @@ func (c *Client) SetBootSource(ctx context.Context, source BootSource) error {
 	return send(ctx, c, callTimeout, http.MethodPut, "/boot-source", source)
 }
 
-// SetSerial directs the serial port's output, before a start or a load.
-func (c *Client) SetSerial(ctx context.Context, serial Serial) error {
-	return send(ctx, c, callTimeout, http.MethodPut, "/serial", serial)
-}
-
 // AddDrive attaches a disk to a VM that has not started.
 func (c *Client) AddDrive(ctx context.Context, drive Drive) error {
 	return send(ctx, c, callTimeout, http.MethodPut, "/drives/"+url.PathEscape(drive.ID), drive)

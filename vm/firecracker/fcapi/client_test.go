@@ -70,8 +70,6 @@ func TestRequests(t *testing.T) {
 		`PUT /machine-config {"vcpu_count":2,"mem_size_mib":256,"track_dirty_pages":true}`)
 	sent(client.SetBootSource(ctx, BootSource{Kernel: "k", Initramfs: "i", Args: `a="b"`}),
 		`PUT /boot-source {"kernel_image_path":"k","initrd_path":"i","boot_args":"a=\"b\""}`)
-	sent(client.SetSerial(ctx, Serial{Path: "out", Limit: PerSecond(9)}),
-		`PUT /serial {"serial_out_path":"out","rate_limiter":{"size":9,"refill_time":1000}}`)
 	sent(client.AddDrive(ctx, Drive{ID: "d", Path: "disk", Cache: Writeback, Limit: limit}),
 		`PUT /drives/d {"drive_id":"d","path_on_host":"disk","is_root_device":false,"cache_type":"Writeback","rate_limiter":`+limited+`}`)
 	sent(client.AddInterface(ctx, Interface{InterfaceLimit: InterfaceLimit{ID: "n", Receive: limit}, Tap: "tap0", GuestMAC: "m"}),

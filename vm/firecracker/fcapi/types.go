@@ -38,12 +38,6 @@ type BootSource struct {
 	Args      string `json:"boot_args"`
 }
 
-// Serial says where the guest's console goes. Output over the limit is dropped.
-type Serial struct {
-	Path  string      `json:"serial_out_path"`
-	Limit TokenBucket `json:"rate_limiter,omitzero"`
-}
-
 // CacheType says what a drive does when the guest flushes it.
 type CacheType string
 
