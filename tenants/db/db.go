@@ -1,0 +1,197 @@
+// Package db opens Paddock's PostgreSQL database and runs transactions in it,
+// under roles that row-level security binds.
+//
+// Never start a transaction, or use System, from inside another transaction:
+// with every connection taken, that waits for itself.
+package db
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"paddock/tenants/id"
+)
+
+// PoolSize is the most connections that each of a DB's two pools holds, unless
+// the URL has a pool_max_conns parameter.
+const PoolSize = 16
+
+const (
+	connectTimeout   = 5 * time.Second
+	acquireTimeout   = 15 * time.Second // for a free connection
+	statementTimeout = 30 * time.Second // includes waits for locks
+	// idleTimeout frees the locks of a server that hangs within a transaction.
+	idleTimeout = time.Minute
+
+	tenantRole = "paddock_tenant"
+	systemRole = "paddock_system"
+)
+
+// DB is an open, migrated database. It is safe for concurrent use.
+type DB struct {
+	tenant *pgxpool.Pool
+	system *pgxpool.Pool
+}
+
+// Scope is the rows that a transaction may reach: one tenant's and, if Subject
+// is set, only that subject's among them.
+type Scope struct {
+	Tenant  id.Tenant
+	Subject string
+}
+
+// Open brings the schema up to date and connects. Several servers may call it
+// at once. The URL's user must own the database and have CREATEROLE, or be a
+// superuser.
+func Open(ctx context.Context, url string) (*DB, error) {
+	config, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	schema, err := prepare(ctx, config.ConnConfig)
+	if err != nil {
+		return nil, translate(ctx, err)
+	}
+	tenant, err := openPool(ctx, config, tenantRole, schema)
+	if err != nil {
+		return nil, err
+	}
+	system, err := openPool(ctx, config, systemRole, schema)
+	if err != nil {
+		tenant.Close()
+		return nil, err
+	}
+	return &DB{tenant: tenant, system: system}, nil
+}
+
+func parseURL(url string) (*pgxpool.Config, error) {
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil {
+		return nil, fmt.Errorf("the database URL is not valid: %w", err)
+	}
+	if !strings.Contains(url, "pool_max_conns") {
+		config.MaxConns = PoolSize
+	}
+	if config.ConnConfig.ConnectTimeout == 0 {
+		config.ConnConfig.ConnectTimeout = connectTimeout
+	}
+	config.ConnConfig.RuntimeParams["client_encoding"] = "UTF8"
+	return config, nil
+}
+
+// openPool makes a pool whose connections take a role as they start, so that
+// no transaction pays for it and none can forget it.
+func openPool(ctx context.Context, config *pgxpool.Config, role, schema string) (*pgxpool.Pool, error) {
+	config = config.Copy()
+	config.MinConns = max(config.MinConns, 1)
+	params := config.ConnConfig.RuntimeParams
+	params["role"] = role
+	params["application_name"] = role
+	params["search_path"] = pgx.Identifier{schema}.Sanitize()
+	params["default_transaction_isolation"] = "read committed"
+	params["statement_timeout"] = strconv.FormatInt(statementTimeout.Milliseconds(), 10)
+	params["idle_in_transaction_session_timeout"] = strconv.FormatInt(idleTimeout.Milliseconds(), 10)
+	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error { return checkRole(ctx, conn, role) }
+
+	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+	if err != nil {
+		return nil, fmt.Errorf("the database URL is not valid: %w", err)
+	}
+	if err := pool.Ping(ctx); err != nil {
+		pool.Close()
+		return nil, translate(ctx, fmt.Errorf("connecting as the role %s: %w", role, err))
+	}
+	return pool, nil
+}
+
+// checkRole refuses a connection that row-level security would not bind: the
+// role was altered, or a proxy dropped the start-up parameter.
+func checkRole(ctx context.Context, conn *pgx.Conn, want string) error {
+	var role string
+	var exempt bool
+	err := conn.QueryRow(ctx, `SELECT rolname::text, rolsuper OR rolbypassrls FROM pg_roles WHERE rolname = current_user`).
+		Scan(&role, &exempt)
+	switch {
+	case err != nil:
+		return err
+	case role != want:
+		return fmt.Errorf("the connection has the role %s, not %s: connect to PostgreSQL directly, not through a pooler", role, want)
+	case exempt:
+		return fmt.Errorf("the role %s can bypass row-level security: run ALTER ROLE %[1]s NOSUPERUSER NOBYPASSRLS", role)
+	}
+	return nil
+}
+
+// InTenant runs fn in a transaction that reaches only the rows of scope, and
+// commits if fn returns nil.
+func (d *DB) InTenant(ctx context.Context, scope Scope, fn func(tx pgx.Tx) error) error {
+	if !scope.Tenant.Valid() {
+		return errors.New("db: a tenant's transaction needs a valid tenant ID")
+	}
+	// One string makes one round trip, but can have no parameters.
+	begin := "BEGIN; SET LOCAL paddock.tenant = " + literal(string(scope.Tenant)) +
+		"; SET LOCAL paddock.subject = " + literal(scope.Subject)
+	return transact(ctx, d.tenant, begin, fn)
+}
+
+// AsSystem runs fn in a transaction that reaches every tenant's rows, and
+// commits if fn returns nil. It is for the few jobs that cross tenants.
+func (d *DB) AsSystem(ctx context.Context, fn func(tx pgx.Tx) error) error {
+	return transact(ctx, d.system, "BEGIN", fn)
+}
+
+// System runs single statements that reach every tenant's rows.
+func (d *DB) System() Pool { return Pool{d.system} }
+
+// Ping reports whether the database answers.
+func (d *DB) Ping(ctx context.Context) error {
+	return translate(ctx, d.system.Ping(ctx))
+}
+
+// Close waits for the transactions in progress, and disconnects.
+func (d *DB) Close() {
+	d.tenant.Close()
+	d.system.Close()
+}
+
+// literal spells s as an SQL string in which every byte is a hex escape, so
+// that nothing in s can be read as SQL.
+func literal(s string) string {
+	const digits = "0123456789abcdef"
+	out := append(make([]byte, 0, 4*len(s)+3), "E'"...)
+	for _, b := range []byte(s) {
+		out = append(out, '\\', 'x', digits[b>>4], digits[b&0xf])
+	}
+	return string(append(out, '\''))
+}
+
+func transact(ctx context.Context, pool *pgxpool.Pool, begin string, fn func(tx pgx.Tx) error) error {
+	beginCtx, cancel := context.WithTimeout(ctx, acquireTimeout)
+	tx, err := pool.BeginTx(beginCtx, pgx.TxOptions{BeginQuery: begin})
+	cancel()
+	if err != nil {
+		return translate(ctx, err)
+	}
+	// The rollback's error is dropped: after a commit it does nothing, and when
+	// it fails the connection is closed, which rolls back too.
+	defer func() { _ = finish(ctx, tx.Rollback) }()
+	if err := fn(tx); err != nil {
+		return translate(ctx, err)
+	}
+	return translate(context.WithoutCancel(ctx), finish(ctx, tx.Commit))
+}
+
+// finish ends a transaction even if the caller has gone away, since a commit
+// that is abandoned half way has an unknown outcome.
+func finish(ctx context.Context, end func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), statementTimeout)
+	defer cancel()
+	return end(ctx)
+}
