@@ -15,6 +15,7 @@ type Usage struct {
 	MemoryBytes      int64 // now, page cache included
 	MemoryLimitBytes int64
 	OOMKills         int64 // processes that the kernel killed for want of memory
+	WrittenBytes     int64 // to files, by the processes that live now
 }
 
 // Usage reads the group's counters.
@@ -37,7 +38,13 @@ func (g *Group) Usage() (Usage, error) {
 		u.MemoryLimitBytes = read("memory.limit_in_bytes", "")
 		u.OOMKills = read("memory.oom_control", "oom_kill ")
 	}
-	return u, errors.Join(errs...)
+	// The io controller would not do: on v1 it misses buffered writes.
+	pids, err := g.PIDs()
+	for _, pid := range pids {
+		written, _ := readCounter(fmt.Sprintf("/proc/%d/io", pid), "write_bytes:") // it may have just ended
+		u.WrittenBytes += written
+	}
+	return u, errors.Join(append(errs, err)...)
 }
 
 // readCounter returns the number on the first line that starts with key.

@@ -36,10 +36,12 @@ func Copy(ctx context.Context, dst, src string) error {
 
 // CanReflink reports whether files in dir can be cloned.
 func CanReflink(dir string) bool {
-	return probe(dir) == nil
+	return Probe(dir) == nil
 }
 
-func probe(dir string) error {
+// Probe tries a reflink in dir. The error is ErrNoReflink if the file system has
+// none, and another if it could not be tried.
+func Probe(dir string) error {
 	var files [2]*os.File
 	for i := range files {
 		f, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600)

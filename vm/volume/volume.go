@@ -50,7 +50,7 @@ func Open(ctx context.Context, dir string, o Options) (*Volume, error) {
 	if mounted(dir, image) {
 		return &Volume{path: dir, image: image}, nil
 	}
-	switch err := probe(dir); {
+	switch err := Probe(dir); {
 	case err == nil:
 		return &Volume{path: dir}, nil
 	case !errors.Is(err, ErrNoReflink):
