@@ -19,7 +19,7 @@ const (
 
 var baseOptions = []string{
 	"--variant=apt",
-	"--include=bash,sudo,mount,procps,iproute2,netbase,less,xz-utils,unzip,git,curl,ca-certificates," +
+	"--include=bash,passwd,sudo,mount,procps,iproute2,netbase,less,xz-utils,unzip,git,curl,ca-certificates," +
 		"python3,python-is-python3,python3-pip,python3-venv,nodejs,npm",
 	"--dpkgopt=force-unsafe-io",
 	"--dpkgopt=path-exclude=/usr/share/doc/*",
