@@ -39,6 +39,7 @@ func Run() error {
 	if err != nil {
 		return fmt.Errorf("setting up cgroups: %w", err)
 	}
+	defer load.Close()
 	accounts := account.NewSource("/etc")
 	processes, err := process.NewTable(load, accounts)
 	if err != nil {

@@ -117,7 +117,7 @@ type upload struct {
 
 func (u *upload) Read(p []byte) (int, error) {
 	n, err := u.body.Read(p)
-	if err == io.EOF { //nolint:errorlint // only a bare EOF is a clean end
+	if err == io.EOF { // only a bare EOF is a clean end
 		u.complete.Store(true)
 	} else if err != nil {
 		u.failure.Store(&err)

@@ -115,7 +115,7 @@ func fill(file *os.File, body io.Reader) error {
 	defer copyBuffers.Put(buffer)
 	for held := 0; ; {
 		n, readErr := body.Read(buffer[held:])
-		ended := readErr == io.EOF //nolint:errorlint // only a bare EOF is a clean end
+		ended := readErr == io.EOF // only a bare EOF is a clean end
 		if readErr != nil && !ended {
 			return guestpb.NewError(connect.CodeAborted, guestpb.Cause_CAUSE_UNSPECIFIED, "the upload was cut: "+readErr.Error())
 		}

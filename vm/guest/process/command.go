@@ -61,10 +61,10 @@ func workingDir(cwd string, user account.User) (string, error) {
 	if cwd != "" {
 		return user.Path(cwd)
 	}
-	if unix.Access(user.Home, unix.F_OK) != nil { // many service accounts have no home
-		return "/", nil
+	if unix.Access(user.Home, unix.F_OK) == nil {
+		return user.Home, nil
 	}
-	return user.Home, nil
+	return "/", nil // many service accounts have no home
 }
 
 func shell() string {

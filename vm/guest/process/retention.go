@@ -11,7 +11,10 @@ import (
 func (t *Table) finish(p *Process, exit *guestpb.Exit) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for len(t.finished) >= MaxFinished && t.forgetOne() {
+	for len(t.finished) >= MaxFinished {
+		if !t.forgetOne() {
+			break
+		}
 	}
 	t.finished = append(t.finished, p)
 	t.lastExit = time.Now()

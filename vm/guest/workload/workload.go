@@ -6,6 +6,7 @@ package workload
 import (
 	"errors"
 	"fmt"
+	"log"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -67,6 +68,17 @@ func Open(dir string, commandTasks uint64) (*Workload, error) {
 	return w, nil
 }
 
+// Close stops enforcing limits and lets go of the spare groups. Trees live on.
+func (w *Workload) Close() {
+	w.limits.Close()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, g := range w.spare {
+		g.remove()
+	}
+	w.spare = nil
+}
+
 // NewTree returns an empty tree. Finish or Abandon must follow.
 func (w *Workload) NewTree() (*Tree, error) {
 	w.mu.Lock()
@@ -118,14 +130,20 @@ func (w *Workload) takeBack(g *group, clean bool) {
 func (w *Workload) enforceLimits() {
 	for {
 		select {
-		case event := <-w.limits.Events:
+		case event, open := <-w.limits.Events:
+			if !open {
+				return
+			}
 			w.mu.Lock()
 			tree := w.trees[filepath.Dir(event.Name)]
 			w.mu.Unlock()
 			if tree != nil {
 				tree.enforceLimit()
 			}
-		case <-w.limits.Errors: // a tree that goes on forking is reported again
+		case err, open := <-w.limits.Errors:
+			if open { // a tree that goes on forking is reported again
+				log.Printf("watching process limits: %v", err)
+			}
 		}
 	}
 }
