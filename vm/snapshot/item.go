@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -99,11 +100,16 @@ func (c *Cache) makeItem(id string, fill func(*item) error) (*item, error) {
 	return it, nil
 }
 
+// writeContents lists the files, of which it.Files may name those to expect.
 func (it *item) writeContents() error {
 	found, err := os.ReadDir(it.filesDir())
 	if err != nil {
 		return err
 	}
+	if len(found) < len(it.Files) {
+		return fmt.Errorf("the cache was wiped meanwhile: %w", fs.ErrNotExist)
+	}
+	it.Files = nil
 	if len(found) == 0 || len(found) > maxFiles {
 		return fmt.Errorf("a snapshot has 1 to %d files, not %d", maxFiles, len(found))
 	}

@@ -23,6 +23,8 @@ const (
 	checkTimeout = 10 * time.Second
 )
 
+var errMalformedURL = errors.New("the bucket URL is malformed; percent-encode any / ? # or % in its key and secret")
+
 // Bucket stores objects that are written once. A name is at most 64 bytes: runs
 // of a-z and 0-9 with single slashes between them.
 type Bucket interface {
@@ -69,8 +71,7 @@ type Config struct {
 func Open(_ context.Context, cfg Config) (Bucket, error) {
 	u, err := url.Parse(cfg.URL)
 	if err != nil {
-		// The parser's own message would quote the secret.
-		return nil, errors.New("the bucket URL is malformed; percent-encode any / ? # or % in its key and secret")
+		return nil, errMalformedURL // the parser's own message would quote the secret
 	}
 	switch u.Scheme {
 	case "file":
