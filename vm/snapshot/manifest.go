@@ -72,7 +72,7 @@ func parseManifest(file io.ReaderAt, size int64) (*manifest, error) {
 	packs := d.uint32()
 	d.require(packs <= maxPacks, "it cites too many packs")
 	for i := uint32(0); i < packs && d.err == nil; i++ {
-		p := pack{name: d.name(), key: keyID(d.bytes(len(keyID{}))), size: d.uint32(), live: d.uint32()}
+		p := pack{name: d.name(), key: d.keyID(), size: d.uint32(), live: d.uint32()}
 		d.require(objectName.MatchString(p.name), "a pack's name is not valid")
 		d.require(p.size < 1<<24 && p.live <= p.size, "a pack's size is out of range")
 		m.packs = append(m.packs, p)
@@ -172,5 +172,6 @@ func (d *decoder) bytes(n int) []byte {
 }
 
 func (d *decoder) name() string   { return string(d.bytes(int(d.bytes(1)[0]))) }
+func (d *decoder) keyID() keyID   { return keyID(d.bytes(len(keyID{}))) }
 func (d *decoder) uint32() uint32 { return binary.LittleEndian.Uint32(d.bytes(4)) }
 func (d *decoder) uint64() uint64 { return binary.LittleEndian.Uint64(d.bytes(8)) }

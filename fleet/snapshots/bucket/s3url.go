@@ -30,7 +30,7 @@ type s3Target struct {
 }
 
 var (
-	prefixPattern = regexp.MustCompile(`^([A-Za-z0-9_-][A-Za-z0-9._-]{0,127}/){0,8}$`)
+	prefixPattern = regexp.MustCompile(`^([A-Za-z0-9_-][A-Za-z0-9._-]{0,99}/){0,8}$`)
 	regionPattern = regexp.MustCompile(`^[A-Za-z0-9_-]{0,64}$`)
 )
 
