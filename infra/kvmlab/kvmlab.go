@@ -1,0 +1,85 @@
+// Package kvmlab runs the tests that need Firecracker. On a host with usable KVM
+// it runs them directly. Elsewhere it runs them in the lab: an emulated machine
+// whose CPU has AMD's virtualization extensions, and which is so a real KVM host.
+package kvmlab
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"paddock/vm"
+	"paddock/vm/firecracker/release"
+)
+
+// Options says what to test.
+type Options struct {
+	// FirecrackerDir holds `firecracker` and `jailer`.
+	FirecrackerDir string
+	// CacheDir is the cache of guests' images. The lab's own root is kept there too.
+	CacheDir string
+	// Suites picks suites by name. Empty means all of them.
+	Suites []string
+	// Pattern, if set, is given to the suites as -test.run.
+	Pattern string
+}
+
+// Run compiles the suites, from the module that holds the current folder, and
+// runs them. It streams their output, and returns the exit code of the first
+// that failed. An error means that the tests could not be run to their end.
+// Whatever the outcome, only the cache is left behind.
+func Run(ctx context.Context, o Options, out io.Writer) (code int, err error) {
+	started := time.Now()
+	p, err := newPlan(o.Suites, o.Pattern)
+	if err != nil {
+		return 0, err
+	}
+	binaries, err := release.Inspect(ctx, o.FirecrackerDir)
+	if err != nil {
+		return 0, fmt.Errorf("there is no usable Firecracker in %q: %w", o.FirecrackerDir, err)
+	}
+	if os.Geteuid() != 0 {
+		return 0, errors.New("the tests need root: run `make test-firecracker`, which asks for it")
+	}
+	if o.CacheDir, err = filepath.Abs(o.CacheDir); err != nil {
+		return 0, err
+	}
+	work, err := os.MkdirTemp("", "kvmlab-")
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(work)) }()
+
+	fmt.Fprintln(out, "kvmlab: compiling")
+	k, err := assemble(ctx, work, p, binaries)
+	if err != nil {
+		return 0, err
+	}
+	place := "on this host's KVM"
+	if noKVM := vm.KVMUsable(); noKVM == nil {
+		code, err = k.execute(ctx, o.CacheDir, out)
+	} else {
+		place = "in the lab"
+		fmt.Fprintf(out, "kvmlab: using the lab, because %v\n", noKVM)
+		code, err = runInLab(ctx, k, o.CacheDir, out)
+	}
+	if err == nil {
+		fmt.Fprintf(out, "kvmlab: Firecracker %s was tested %s; %s in all\n", binaries.Version, place, since(started))
+	}
+	return code, err
+}
+
+// RunInside is the part of Run that the lab itself runs, on the kit in dir.
+func RunInside(ctx context.Context, dir string, out io.Writer) (code int, err error) {
+	if err := vm.KVMUsable(); err != nil {
+		return 0, fmt.Errorf("the lab has no KVM: %w", err)
+	}
+	k := kit(dir)
+	return k.execute(ctx, k.path(imagesDir), out)
+}
+
+func since(start time.Time) time.Duration { return time.Since(start).Round(time.Second) }
