@@ -77,7 +77,7 @@ func start(t testing.TB, weed string) (url string, err error) {
 	if err := os.WriteFile(filepath.Join(dir, "s3.json"), []byte(identities), 0o600); err != nil {
 		return "", err
 	}
-	args, endpoint, err := serverArgs()
+	args, endpoint, err := serverArgs(t)
 	if err != nil {
 		return "", err
 	}
@@ -100,24 +100,27 @@ func start(t testing.TB, weed string) (url string, err error) {
 	return fmt.Sprintf("s3://%s:%s@%s?endpoint=http://%s&region=%s", accessKey, secret, bucketName, endpoint, region), nil
 }
 
-func serverArgs() (args []string, endpoint string, err error) {
+func serverArgs(t testing.TB) (args []string, endpoint string, err error) {
 	args = []string{
 		"server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.peers=none",
 		"-master.volumeSizeLimitMB=1024", "-volume.max=64", "-volume.minFreeSpace=64MiB",
 		"-filer", "-filer.localSocket=filer.sock",
 		"-s3", "-s3.config=s3.json", "-s3.localSocket=s3.sock", "-s3.port.iceberg=0",
 	}
-	for _, flag := range []string{
-		"master.port", "master.port.grpc", "volume.port", "volume.port.grpc",
-		"filer.port", "filer.port.grpc", "s3.port.grpc", "s3.port",
-	} {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, "", err
+	for _, part := range []string{"master", "volume", "filer", "s3"} {
+		var ports [2]int
+		for i := range ports {
+			listener, err := net.Listen("tcp", "127.0.0.1:0")
+			if err != nil {
+				return nil, "", err
+			}
+			defer listener.Close() // held until the end, so that the ports differ
+			ports[i] = listener.Addr().(*net.TCPAddr).Port
 		}
-		defer listener.Close() // held until the end, so that the ports differ
-		args = append(args, fmt.Sprintf("-%s=%d", flag, listener.Addr().(*net.TCPAddr).Port))
-		endpoint = listener.Addr().String()
+		args = append(args, fmt.Sprintf("-%s.port=%d", part, ports[0]), fmt.Sprintf("-%s.port.grpc=%d", part, ports[1]))
+		endpoint = fmt.Sprintf("127.0.0.1:%d", ports[0])
+		// No flag moves this socket.
+		t.Cleanup(func() { os.Remove(fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", part, ports[1])) })
 	}
 	return args, endpoint, nil
 }
