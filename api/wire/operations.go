@@ -31,7 +31,7 @@ func (o Operation) Ended() bool { return o.State == OperationSucceeded || o.Stat
 // OperationResult has the fields that the operation's kind gives.
 type OperationResult struct {
 	FromPool      bool       `json:"from_pool,omitempty" doc:"create: the VM came from the warm pool."`
-	SandboxIDs    []string   `json:"sandbox_ids,omitempty" doc:"fork: the children. erase: the sandboxes that were deleted."`
+	SandboxIDs    []string   `json:"sandbox_ids,omitempty" doc:"fork: the children."`
 	CheckpointID  string     `json:"checkpoint_id,omitempty" doc:"checkpoint, rollback."`
 	UploadedBytes *int64     `json:"uploaded_bytes,omitempty" doc:"suspend, checkpoint: bytes sent to the bucket, the manifest included."`
 	StoppedMS     float64    `json:"stopped_ms,omitempty" doc:"fork, checkpoint: how long the sandbox stood still."`

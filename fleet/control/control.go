@@ -1,0 +1,104 @@
+// Package control serves what workers ask of a server: to join, to report, and
+// to sign URLs for the bucket. A worker is known by its certificate alone.
+package control
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"paddock/fleet"
+	"paddock/fleet/nodes"
+	"paddock/fleet/snapshots"
+	"paddock/fleet/templates"
+	"paddock/fleet/workerpb"
+	"paddock/secrets/ca"
+	"paddock/secrets/signer"
+	"paddock/tenants/id"
+	"paddock/vm/snapshot"
+)
+
+// Service implements workerpb.ControlServiceHandler.
+type Service struct {
+	Authority *ca.Authority
+	Signer    *signer.Signer
+	Nodes     *nodes.Registry
+	Snapshots *snapshots.Catalog
+	Templates *templates.Service
+	Fleet     *fleet.Service
+	Log       *slog.Logger
+}
+
+type nodeKey struct{}
+
+// Handler returns the service's path and handler, for a listener with ca's AcceptNodes.
+func (s *Service) Handler() (string, http.Handler) {
+	path, handler := workerpb.NewControlServiceHandler(s, connect.WithReadMaxBytes(workerpb.MaxMessageBytes))
+	return path, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		node, known := ca.PeerNode(r.TLS)
+		if !known && r.URL.Path != workerpb.ControlServiceJoinProcedure {
+			http.Error(w, "a worker's certificate is needed", http.StatusUnauthorized)
+			return
+		}
+		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), nodeKey{}, node)))
+	})
+}
+
+func caller(ctx context.Context) id.Node {
+	node, _ := ctx.Value(nodeKey{}).(id.Node)
+	return node
+}
+
+const joinPurpose signer.Purpose = "join"
+
+// JoinToken returns a token with which any number of workers can join until it
+// expires. It begins with the root's fingerprint, by which they know the server.
+func JoinToken(authority *ca.Authority, s *signer.Signer, expires time.Time) string {
+	return authority.Fingerprint() + workerpb.JoinTokenSeparator + s.Sign(signer.Claims{Purpose: joinPurpose, Expires: expires})
+}
+
+// Join implements workerpb.ControlServiceHandler.
+func (s *Service) Join(_ context.Context, request *workerpb.JoinRequest) (*workerpb.JoinResponse, error) {
+	_, token, _ := strings.Cut(request.GetToken(), workerpb.JoinTokenSeparator)
+	if _, err := s.Signer.Verify(token, joinPurpose); err != nil {
+		return nil, connect.NewError(connect.CodeUnauthenticated, errors.New("the join token is wrong or has expired"))
+	}
+	node := id.New[id.Node]()
+	certificate, err := s.Authority.SignNodeRequest(node, request.GetCertificateRequest())
+	if err != nil {
+		return nil, connect.NewError(connect.CodeInvalidArgument, err)
+	}
+	s.Log.Info("a worker has joined", "node", node)
+	return &workerpb.JoinResponse{Certificate: certificate, Root: s.Authority.Root()}, nil
+}
+
+// Heartbeat implements workerpb.ControlServiceHandler.
+func (s *Service) Heartbeat(ctx context.Context, request *workerpb.HeartbeatRequest) (_ *workerpb.HeartbeatResponse, err error) {
+	if err := s.Nodes.Report(ctx, caller(ctx), request); err != nil {
+		return nil, err
+	}
+	if err := s.Fleet.RepairDrift(ctx, caller(ctx), request.GetSandboxes()); err != nil {
+		return nil, err
+	}
+	reply := &workerpb.HeartbeatResponse{}
+	if reply.Base, err = s.Templates.Pooled(ctx, request.GetBaseBuild()); err != nil {
+		return nil, err
+	}
+	reply.DropSnapshotIds, err = s.Snapshots.Unknown(ctx, request.GetCachedSnapshotIds())
+	return reply, err
+}
+
+// SignUpload implements workerpb.ControlServiceHandler.
+func (s *Service) SignUpload(ctx context.Context, request *workerpb.SignUploadRequest) (*workerpb.SignResponse, error) {
+	return s.Snapshots.SignUpload(ctx, caller(ctx), id.Snapshot(request.GetSnapshotId()), snapshot.Kind(request.GetKind()), int(request.GetCount()))
+}
+
+// SignDownload implements workerpb.ControlServiceHandler.
+func (s *Service) SignDownload(ctx context.Context, request *workerpb.SignDownloadRequest) (*workerpb.SignResponse, error) {
+	return s.Snapshots.SignDownload(ctx, caller(ctx), id.Snapshot(request.GetSnapshotId()), request.GetNames())
+}

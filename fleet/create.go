@@ -1,0 +1,175 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"maps"
+
+	"paddock/fleet/nodes"
+	"paddock/fleet/snapshots"
+	"paddock/fleet/templates"
+	"paddock/fleet/workerpb"
+	"paddock/tenants"
+	"paddock/tenants/fault"
+	"paddock/tenants/id"
+	"paddock/tenants/idempotency"
+	"paddock/vm"
+)
+
+// Spec describes a sandbox to create. Its zero value is the default one.
+type Spec struct {
+	Template   string
+	Checkpoint id.Checkpoint // in place of a template
+	FromDisk   bool          // boot the checkpoint's disk, without its memory
+	Size       vm.Size       // a field that is zero is the template's or checkpoint's
+	Env        map[string]string
+	Labels     map[string]string
+	Subject    string
+	Timing     TimingChange
+}
+
+// Create begins a sandbox.
+func (s *Service) Create(ctx context.Context, caller tenants.Caller, key idempotency.Key, spec Spec) (Operation, error) {
+	return guarded(ctx, s, caller, tenants.SandboxesWrite, KindCreate.action(), "", func() (Operation, error) {
+		sb, err := spec.sandbox(caller)
+		if err != nil {
+			return Operation{}, err
+		}
+		return s.open(ctx, caller, key, KindCreate, params{FromDisk: spec.FromDisk}, func(t *txn, op *Operation) (_ Sandbox, err error) {
+			sb.CreatedAt = t.now
+			if spec.Checkpoint != "" {
+				op.source, err = t.placeFromCheckpoint(&sb, spec)
+			} else {
+				op.source, err = t.placeFromTemplate(&sb, spec)
+			}
+			return sb, err
+		})
+	})
+}
+
+// sandbox checks what can be checked without the database.
+func (spec Spec) sandbox(caller tenants.Caller) (sb Sandbox, err error) {
+	sb = Sandbox{ID: id.New[id.Sandbox](), Tenant: caller.Tenant, State: Creating, Generation: 1, seq: 1, Labels: spec.Labels, env: spec.Env}
+	switch {
+	case spec.Template != "" && spec.Checkpoint != "":
+		return sb, fault.Invalidf("give template or checkpoint_id, not both")
+	case spec.FromDisk && spec.Checkpoint == "":
+		return sb, fault.Invalidf("from_disk needs a checkpoint_id")
+	}
+	if err := cmp.Or(CheckEnv(spec.Env), checkLabels(spec.Labels)); err != nil {
+		return sb, err
+	}
+	if sb.Subject, err = caller.ResolveSubject(spec.Subject); err != nil {
+		return sb, err
+	}
+	sb.Timing, err = spec.Timing.apply(Timing{Timeout: DefaultTimeout, OnTimeout: DeleteOnTimeout})
+	return sb, err
+}
+
+func (spec Spec) sizeOr(base vm.Size) vm.Size {
+	return vm.Size{
+		VCPUs:     cmp.Or(spec.Size.VCPUs, base.VCPUs),
+		MemoryMiB: cmp.Or(spec.Size.MemoryMiB, base.MemoryMiB),
+		DiskMiB:   cmp.Or(spec.Size.DiskMiB, base.DiskMiB),
+	}
+}
+
+// placeFromTemplate returns the snapshot to start from, which is empty if the
+// template has yet to boot at this size.
+func (t *txn) placeFromTemplate(sb *Sandbox, spec Spec) (_ id.Snapshot, err error) {
+	if sb.Template, err = templates.Resolve(spec.Template); err != nil {
+		return "", err
+	}
+	sb.Size = spec.sizeOr(workerpb.BaseSize)
+	if err := checkSize(sb.Size); err != nil {
+		return "", err
+	}
+	placement, err := t.place(sb, nodes.Need{})
+	if err != nil {
+		return "", err
+	}
+	return templates.Find(t.ctx, t.tx, placement.BaseBuild, sb.Size)
+}
+
+func (t *txn) placeFromCheckpoint(sb *Sandbox, spec Spec) (id.Snapshot, error) {
+	checkpoint, source, err := t.pinCheckpoint(spec.Checkpoint)
+	if err != nil {
+		return "", err
+	}
+	if spec.sizeOr(source.Size) != source.Size {
+		return "", fault.Invalidf("a sandbox has its checkpoint's size: %d vCPUs, %d MiB of memory and %d MiB of disk",
+			source.Size.VCPUs, source.Size.MemoryMiB, source.Size.DiskMiB)
+	}
+	// A subject's data stays that subject's, or erasing it would miss some.
+	if sb.Subject = cmp.Or(sb.Subject, checkpoint.Subject); checkpoint.Subject != "" && sb.Subject != checkpoint.Subject {
+		return "", fault.Invalidf("a sandbox has its checkpoint's subject")
+	}
+	sb.Template, sb.Size, sb.env = checkpoint.Template, source.Size, nil
+	if err := json.Unmarshal(checkpoint.Env, &sb.env); err != nil {
+		return "", err
+	}
+	maps.Copy(sb.env, spec.Env)
+	if err := CheckEnv(sb.env); err != nil {
+		return "", err
+	}
+	_, err = t.place(sb, needFor(source, spec.FromDisk))
+	return source.ID, err
+}
+
+// needFor says which nodes can start a snapshot.
+func needFor(source snapshots.Snapshot, fromDisk bool) nodes.Need {
+	if fromDisk {
+		return nodes.Need{Prefer: source.Node}
+	}
+	return nodes.Need{Compat: source.Compat, HostKernel: source.HostKernel, Prefer: source.Node}
+}
+
+func (s *Service) performCreate(ctx context.Context, j job) (commit, error) {
+	if j.op.source == "" {
+		var err error
+		if j, err = s.bootTemplate(ctx, j); err != nil {
+			return nil, err
+		}
+	}
+	started, err := s.start(ctx, j)
+	return func(t *txn, sb *Sandbox) (Outcome, error) {
+		sb.snapshot = j.op.source
+		sb.startRunning(t.now)
+		return Outcome{FromPool: started.GetFromPool()}, nil
+	}, err
+}
+
+// bootTemplate makes the snapshot for a size that nobody has asked for yet, and
+// pins it to the operation, so that every attempt starts from the same one.
+func (s *Service) bootTemplate(ctx context.Context, j job) (job, error) {
+	node, err := s.nodes.Get(ctx, j.sandbox.held.Node)
+	if err != nil {
+		return j, err
+	}
+	source, err := s.templates.Ensure(ctx, node, j.sandbox.Size)
+	if err != nil {
+		return j, err
+	}
+	op, err := s.amend(ctx, j.op, func(_ *txn, _ *Sandbox, op *Operation) error {
+		op.source = cmp.Or(op.source, source)
+		return nil
+	})
+	j.op.source = cmp.Or(op.source, source)
+	return j, err
+}
+
+// start has the sandbox's worker run it from the operation's source snapshot.
+func (s *Service) start(ctx context.Context, j job) (*workerpb.StartResponse, error) {
+	source, err := s.snapshots.Ref(ctx, j.op.source)
+	if err != nil {
+		return nil, err
+	}
+	request := j.sandbox.startRequest(source)
+	request.FromDisk = j.op.params.FromDisk
+	return s.nodes.Worker(j.sandbox.held.Node).Start(ctx, request)
+}
+
+func (sb *Sandbox) startRequest(source *workerpb.SnapshotRef) *workerpb.StartRequest {
+	return &workerpb.StartRequest{Fence: sb.fence(), Snapshot: source, Size: workerpb.NewSize(sb.Size), Env: sb.env}
+}

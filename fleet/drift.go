@@ -1,0 +1,103 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+
+	"paddock/fleet/internal/queries"
+	"paddock/fleet/workerpb"
+	"paddock/tenants"
+	"paddock/tenants/id"
+)
+
+// RepairDrift compares what a worker reports with what it should have, and
+// starts to mend each difference. A report may be stale, so it decides nothing:
+// it only prompts a call to the worker, whose answer does.
+func (s *Service) RepairDrift(ctx context.Context, node id.Node, reports []*workerpb.SandboxReport) error {
+	reported := make(map[id.Sandbox]*workerpb.SandboxReport, len(reports))
+	var ids []string
+	for _, report := range reports {
+		if sandbox := id.Sandbox(report.GetFence().GetSandboxId()); sandbox.Valid() {
+			reported[sandbox], ids = report, append(ids, string(sandbox))
+		}
+	}
+	rows, err := s.system.NodeSandboxes(ctx, queries.NodeSandboxesParams{NodeID: node, Reported: ids})
+	if err != nil {
+		return err
+	}
+	for _, row := range rows {
+		if repair := s.repairFor(node, row, reported[row.ID].GetState()); repair != nil {
+			s.spawn("repair of "+string(row.ID), repair)
+		}
+		delete(reported, row.ID)
+	}
+	// The database may have been restored from a backup, so a VM that it does not know is kept.
+	for sandbox, report := range reported {
+		if report.GetState() == workerpb.SandboxReport_STATE_RUNNING {
+			s.spawn("repair of "+string(sandbox), func(ctx context.Context) error {
+				s.log.Warn("pausing a VM that the database does not know", "sandbox", sandbox, "node", node)
+				_, err := s.nodes.Worker(node).SetPaused(ctx, &workerpb.SetPausedRequest{Fence: report.GetFence(), Paused: true})
+				return err
+			})
+		}
+	}
+	return nil
+}
+
+// repairFor returns nil if the row and the report agree, or someone is at work on it.
+func (s *Service) repairFor(node id.Node, row queries.NodeSandboxesRow, reported workerpb.SandboxReport_State) func(context.Context) error {
+	state := State(row.State)
+	forDisk := reported == workerpb.SandboxReport_STATE_PAUSED_FOR_DISK
+	switch {
+	case row.NodeID != node:
+		return func(ctx context.Context) error {
+			_, err := s.nodes.Worker(node).Stop(ctx, &workerpb.StopRequest{Fence: &workerpb.Fence{SandboxId: string(row.ID), Seq: row.Seq}})
+			return err
+		}
+	case row.Busy, state == Creating,
+		state == Running && reported == workerpb.SandboxReport_STATE_RUNNING,
+		state == Paused && (reported == workerpb.SandboxReport_STATE_PAUSED || forDisk):
+		return nil
+	case state == Running && forDisk:
+		return func(ctx context.Context) error {
+			c := call{caller: tenants.System(row.TenantID), kind: KindPause, sandbox: row.ID, params: params{Cause: "host_disk_full"}}
+			_, err := s.begin(ctx, c, planPause)
+			return err
+		}
+	default:
+		return func(ctx context.Context) error { return s.settle(ctx, row.TenantID, row.ID) }
+	}
+}
+
+// SuspendNode suspends every sandbox on a node, so that it can be shut down
+// with nothing lost. It reports how many there are before it starts.
+func (s *Service) SuspendNode(ctx context.Context, node id.Node, starting func(count int)) error {
+	rows, err := s.system.PlacedSandboxes(ctx, node)
+	if err != nil {
+		return err
+	}
+	starting(len(rows))
+	failures := make([]error, len(rows))
+	var group errgroup.Group
+	group.SetLimit(callsAtOnce)
+	for i, row := range rows {
+		group.Go(func() error {
+			c := call{caller: tenants.System(row.TenantID), kind: KindSuspend, sandbox: row.ID, params: params{Cause: "shutdown"}}
+			err := s.complete(ctx, c, func(t *txn, sb *Sandbox, op *Operation) error {
+				if sb.State.ended() {
+					op.end(Outcome{}, t.now)
+					return nil
+				}
+				return planSuspend(t, sb, op)
+			})
+			if err != nil {
+				failures[i] = fmt.Errorf("suspend %s: %w", row.ID, err)
+			}
+			return nil
+		})
+	}
+	return errors.Join(group.Wait(), errors.Join(failures...))
+}

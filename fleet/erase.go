@@ -1,0 +1,74 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+
+	"paddock/fleet/internal/queries"
+	"paddock/tenants"
+	"paddock/tenants/audit"
+	"paddock/tenants/fault"
+	"paddock/tenants/id"
+	"paddock/tenants/idempotency"
+)
+
+// eraseBatch is how many sandboxes an erase deletes before it looks for more.
+const eraseBatch = 1000
+
+// EraseSubject deletes a subject's sandboxes, checkpoints, labels and stored
+// replies. The audit log keeps its entries, which name the subject but hold none of its data.
+func (s *Service) EraseSubject(ctx context.Context, caller tenants.Caller, subject string) (Operation, error) {
+	op, err := query(ctx, s, caller, tenants.SandboxesWrite, KindErase.action(), subject, func(t *txn) (op Operation, err error) {
+		if subject == "" {
+			return op, fault.Invalidf("name the subject to erase")
+		}
+		op = t.newOperation(KindErase, params{})
+		if op.subject, err = caller.ResolveSubject(subject); err != nil {
+			return op, err
+		}
+		t.entries = append(t.entries, audit.Entry{Action: KindErase.action(), Target: subject, Subject: subject})
+		return op, t.saveOperation(&op)
+	})
+	if err != nil {
+		return op, err
+	}
+	return s.launch(job{op: op}), nil
+}
+
+// erase repeats until one transaction, having deleted the checkpoints, finds no sandbox.
+func (s *Service) erase(ctx context.Context, op Operation) (_ Operation, err error) {
+	op.Caller.Subject = "" // replies about the subject may be stored under an unbound key
+	for caller := op.Caller; op.EndedAt == nil; op.Caller = caller {
+		var left []id.Sandbox
+		op, err = s.amend(ctx, op, func(t *txn, _ *Sandbox, op *Operation) (err error) {
+			if err := t.q.DeleteSubjectCheckpoints(ctx, op.subject); err != nil {
+				return err
+			}
+			left, err = t.q.SubjectSandboxes(ctx, queries.SubjectSandboxesParams{Subject: op.subject, Batch: eraseBatch})
+			if err != nil || len(left) > 0 {
+				return err
+			}
+			op.end(Outcome{ErasedBy: new(t.now.Add(s.snapshots.ErasureDelay()))}, t.now)
+			if err := t.q.ClearSubjectLabels(ctx, op.subject); err != nil {
+				return err
+			}
+			return idempotency.ForgetSubject(ctx, t.tx, caller.Tenant, op.subject)
+		})
+		if err != nil {
+			return op, err
+		}
+		var group errgroup.Group
+		group.SetLimit(callsAtOnce)
+		for _, sandbox := range left {
+			group.Go(func() error {
+				return s.complete(ctx, call{caller: caller, kind: KindDelete, sandbox: sandbox, params: params{Cause: "erased"}}, planDelete)
+			})
+		}
+		if err := group.Wait(); err != nil {
+			return op, fmt.Errorf("erase: %w", err)
+		}
+	}
+	return op, nil
+}

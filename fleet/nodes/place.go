@@ -1,0 +1,101 @@
+package nodes
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"paddock/fleet/nodes/internal/queries"
+	"paddock/fleet/workerpb"
+	"paddock/tenants/fault"
+	"paddock/tenants/id"
+	"paddock/vm"
+)
+
+// Need is the room that some VMs of one size need, all on one node.
+type Need struct {
+	Size  vm.Size
+	Count int
+	// Compat and HostKernel are those of the snapshot to restore: the first is
+	// required and the second preferred. Both are empty for a boot.
+	Compat, HostKernel string
+	Only               id.Node // if set, no other node will do
+	Prefer             id.Node // likely to have the snapshot cached
+}
+
+// diskMiB counts a VM's memory too, since that is a file while it runs or is captured.
+func (n Need) diskMiB() int { return n.Size.DiskMiB + n.Size.MemoryMiB }
+
+// Reservation is the room held for one VM. The zero value holds none.
+type Reservation struct {
+	Node               id.Node
+	MemoryMiB, DiskMiB int
+}
+
+// Placement is where a Need was met.
+type Placement struct {
+	Each      Reservation // held Count times
+	BaseBuild string
+}
+
+// Place reserves room within tx, and keeps the chosen node's row locked until
+// tx ends. If there is none, the fault says why.
+func Place(ctx context.Context, tx pgx.Tx, need Need) (Placement, error) {
+	q := queries.New(tx)
+	row, err := q.Reserve(ctx, queries.ReserveParams{
+		Count: int64(need.Count), Vcpus: int64(need.Size.VCPUs), MemoryMib: int64(need.Size.MemoryMiB), DiskMib: int64(need.diskMiB()),
+		Compat: need.Compat, HostKernel: need.HostKernel, OnlyNode: string(need.Only), PreferNode: string(need.Prefer),
+		WantsPool: need.Compat == "" && need.Size == workerpb.BaseSize, LeaseSeconds: Lease.Seconds(),
+	})
+	if errors.Is(err, pgx.ErrNoRows) {
+		all, err := list(ctx, q)
+		if err != nil {
+			return Placement{}, err
+		}
+		return Placement{}, whyNoRoom(all, need)
+	}
+	each := Reservation{Node: row.ID, MemoryMiB: need.Size.MemoryMiB + int(row.OverheadMib), DiskMiB: need.diskMiB()}
+	return Placement{Each: each, BaseBuild: row.BaseBuild}, err
+}
+
+// Release gives a reservation back, within tx.
+func Release(ctx context.Context, tx pgx.Tx, r Reservation) error {
+	return queries.New(tx).Release(ctx, queries.ReleaseParams{ID: r.Node, MemoryMib: int64(r.MemoryMiB), DiskMib: int64(r.DiskMiB)})
+}
+
+// whyNoRoom applies placement's conditions one by one, and names the first that
+// leaves no node.
+func whyNoRoom(candidates []Node, need Need) error {
+	size := need.Size
+	conditions := []struct {
+		holds func(Node) bool
+		fault *fault.Error
+	}{{
+		func(n Node) bool { return n.Live() && (need.Only == "" || need.Only == n.ID) },
+		fault.New(fault.Unavailable, "no_worker", "no worker that could take this is connected"),
+	}, {
+		func(n Node) bool { return need.Compat == "" || need.Compat == n.Compat },
+		fault.New(fault.Conflict, "snapshot_incompatible",
+			"no worker can restore this snapshot's memory, which needs %q; set from_disk to boot from its disk alone", need.Compat),
+	}, {
+		func(n Node) bool {
+			return size.VCPUs <= n.VCPUs && int64(size.MemoryMiB+n.OverheadMiB) <= n.MemoryMiB && int64(need.diskMiB()) <= n.DiskMiB
+		},
+		fault.New(fault.Invalid, "size_impossible",
+			"no worker is large enough for %d vCPUs, %d MiB of memory and %d MiB of disk", size.VCPUs, size.MemoryMiB, size.DiskMiB),
+	}, {
+		func(n Node) bool { return !n.DiskLow },
+		fault.New(fault.NoSpace, "host_disk_full", "the worker's disk is nearly full, so it starts no sandbox").Retry(),
+	}}
+	for _, condition := range conditions {
+		candidates = slices.DeleteFunc(candidates, func(n Node) bool { return !condition.holds(n) })
+		if len(candidates) == 0 {
+			return condition.fault
+		}
+	}
+	return fault.New(fault.Unavailable, "no_capacity",
+		"no worker has room for %d more of %d MiB of memory and %d MiB of disk; delete or suspend a sandbox, or try later",
+		need.Count, size.MemoryMiB, size.DiskMiB)
+}

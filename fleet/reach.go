@@ -1,0 +1,115 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync"
+	"time"
+
+	"paddock/fleet/nodes"
+	"paddock/tenants"
+	"paddock/tenants/fault"
+	"paddock/tenants/id"
+	"paddock/vm/guestclient"
+	"paddock/vm/guestpb"
+)
+
+// agentIdleTime is how long the connections to an agent are kept after their last call.
+const agentIdleTime = time.Minute
+
+// Guest is the way into a running sandbox.
+type Guest struct {
+	Agent   *guestclient.Client
+	Subject string
+}
+
+// Reach returns the way into a sandbox, once it runs: it waits for an operation
+// that is changing the state, and wakes a sandbox that has AutoWake set. Unless
+// action is empty, it is audited first. The caller has checked the scope.
+func (s *Service) Reach(ctx context.Context, caller tenants.Caller, sandbox id.Sandbox, action string) (Guest, error) {
+	if !sandbox.Valid() {
+		return Guest{}, fault.Missing("sandbox")
+	}
+	var sb Sandbox
+	errAsleep := errors.New("the sandbox is asleep")
+	look := func(t *txn) error {
+		row, err := t.q.GetSandboxWithWork(ctx, sandbox)
+		if sb, err = decodeSandbox(row.Sandbox, err); err != nil {
+			return err
+		}
+		open := Kind(row.OpenKind)
+		switch {
+		case sb.State.ended():
+			return sb.refuse()
+		case sb.State == Creating, open != "" && open != KindCheckpoint && open != KindFork:
+			return errBusy
+		case sb.State != Running && sb.Timing.AutoWake:
+			return errAsleep
+		case sb.State != Running:
+			return sb.refuse()
+		case action != "":
+			t.note(action, &sb)
+		}
+		return nil
+	}
+	err := s.whenFree(ctx, func() error {
+		err := s.transact(ctx, caller, look)
+		if !errors.Is(err, errAsleep) {
+			return err
+		}
+		if err := s.complete(ctx, call{caller: caller, kind: KindWake, sandbox: sandbox, params: params{Cause: "auto_wake"}}, planWake); err != nil {
+			return err
+		}
+		return errBusy
+	})
+	if err != nil {
+		return Guest{}, err
+	}
+	return Guest{Agent: s.agents.get(s.nodes, &sb), Subject: sb.Subject}, nil
+}
+
+// agents keeps a client for each sandbox in use, so that calls share connections.
+type agents struct {
+	mu      sync.Mutex
+	clients map[id.Sandbox]*agent
+}
+
+type agent struct {
+	client *guestclient.Client
+	seq    int64 // after an operation the sandbox may have another VM
+	used   time.Time
+}
+
+func (a *agents) get(registry *nodes.Registry, sb *Sandbox) *guestclient.Client {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	known := a.clients[sb.ID]
+	if known == nil || known.seq != sb.seq {
+		if known != nil {
+			known.client.Close()
+		}
+		node, sandbox := sb.held.Node, sb.ID
+		known = &agent{seq: sb.seq, client: guestclient.New(func(ctx context.Context) (net.Conn, error) {
+			return registry.Tunnel(ctx, node, sandbox, guestpb.AgentPort)
+		})}
+		if a.clients == nil {
+			a.clients = map[id.Sandbox]*agent{}
+		}
+		a.clients[sb.ID] = known
+	}
+	known.used = time.Now()
+	return known.client
+}
+
+// sweep lets go of the clients last used before a time. Their open calls go on.
+func (a *agents) sweep(before time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for sandbox, known := range a.clients {
+		if known.used.Before(before) {
+			known.client.Close()
+			delete(a.clients, sandbox)
+		}
+	}
+}

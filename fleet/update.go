@@ -1,0 +1,61 @@
+package fleet
+
+import (
+	"context"
+	"time"
+
+	"paddock/tenants"
+	"paddock/tenants/fault"
+	"paddock/tenants/id"
+)
+
+// Change sets the fields of a sandbox that are not nil.
+type Change struct {
+	Labels *map[string]string
+	Timing TimingChange // a timeout moves the deadline to that far from now
+	WakeAt *time.Time   // the zero time cancels
+}
+
+// Update changes a sandbox's settings, also while it sleeps or has an open operation.
+func (s *Service) Update(ctx context.Context, caller tenants.Caller, sandbox id.Sandbox, change Change) (Sandbox, error) {
+	const action = "sandbox.update"
+	return query(ctx, s, caller, tenants.SandboxesWrite, action, string(sandbox), func(t *txn) (Sandbox, error) {
+		sb, err := t.lock(sandbox)
+		if err != nil {
+			return sb, err
+		}
+		if err := change.apply(&sb, t.now); err != nil {
+			return sb, err
+		}
+		t.note(action, &sb)
+		err = t.save(&sb, action)
+		return sb, err
+	})
+}
+
+func (c Change) apply(sb *Sandbox, now time.Time) (err error) {
+	if sb.State.ended() {
+		return sb.refuse()
+	}
+	if c.WakeAt != nil && c.WakeAt.Sub(now) > MaxWakeAhead {
+		return fault.Invalidf("wake_at can be at most %.0f days ahead", MaxWakeAhead.Hours()/24)
+	}
+	if c.WakeAt != nil && !c.WakeAt.IsZero() && c.WakeAt.Before(now) {
+		c.WakeAt = &now
+	}
+	override(&sb.Schedule.WakeAt, c.WakeAt)
+	override(&sb.Labels, c.Labels)
+	if err := checkLabels(sb.Labels); err != nil {
+		return err
+	}
+	if sb.Timing, err = c.Timing.apply(sb.Timing); err != nil {
+		return err
+	}
+	if c.Timing.Timeout != nil && sb.State.inMemory() {
+		sb.Schedule.Deadline, sb.Schedule.NotBefore = now.Add(sb.Timing.Timeout), time.Time{}
+	}
+	if c.Timing.IdleTimeout != nil {
+		sb.Schedule.ActiveAt = now
+	}
+	return nil
+}

@@ -1,0 +1,65 @@
+package worker
+
+import (
+	"context"
+
+	"paddock/vm"
+)
+
+// adopt matches the machines that are alive with the records. A machine that no
+// record names was pooled or half started, and is removed.
+func (w *Worker) adopt(ctx context.Context) error {
+	records, err := w.records.readAll()
+	if err != nil {
+		return err
+	}
+	living, err := w.host.Adopt(ctx)
+	if err != nil {
+		w.log.Error("some VMs could not be adopted", "error", err)
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	unowned := map[string]*vm.Machine{}
+	for _, machine := range living {
+		unowned[machine.ID()] = machine
+	}
+	for sandboxID, r := range records {
+		sb := newSandbox(sandboxID, state{record: r, machine: unowned[r.Machine]})
+		w.sandboxes[sandboxID] = sb
+		delete(unowned, r.Machine)
+		switch {
+		case sb.state.machine != nil:
+			w.takeOver(sb)
+		case r.Machine != "":
+			if err := w.host.Destroy(ctx, r.Machine); err != nil {
+				return err
+			}
+			w.bury(sb, errLost())
+		}
+	}
+	for _, machine := range unowned {
+		w.discard(machine)
+	}
+	return nil
+}
+
+// takeOver puts an adopted machine back as its record has it, since the last
+// worker may have been cut off between the two. It holds the sandbox's turn
+// meanwhile, and does not make the worker's start wait for a slow guest.
+func (w *Worker) takeOver(sb *sandbox) {
+	sb.turn <- struct{}{}
+	w.watch(sb, sb.state.machine)
+	w.background(func(ctx context.Context) {
+		defer func() { <-sb.turn }()
+		var err error
+		if sb.state.Paused {
+			err = w.pause(ctx, sb)
+		} else {
+			err = w.resume(ctx, sb.id, &sb.state, false)
+		}
+		if err != nil {
+			w.log.Warn("an adopted VM could not be put back as it was", "sandbox", sb.id, "error", err)
+		}
+	})
+}

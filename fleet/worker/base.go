@@ -1,0 +1,130 @@
+package worker
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"paddock/fleet/workerpb"
+	"paddock/tenants/fault"
+	"paddock/vm"
+	"paddock/vm/guestpb"
+	"paddock/vm/image"
+	"paddock/vm/volume"
+)
+
+// Images is what this worker boots.
+type Images struct {
+	Kernel, Initramfs, Base image.Image
+}
+
+// baseBuild is equal on two workers if a base snapshot that one boots serves the other.
+func (w *Worker) baseBuild() string {
+	images := w.config.Images
+	sum := sha256.Sum256([]byte(strings.Join([]string{images.Kernel.Digest, images.Initramfs.Digest, images.Base.Digest, w.host.Compat().Key()}, " ")))
+	return hex.EncodeToString(sum[:16])
+}
+
+// baseWarmUp brings the usual programs into the snapshot's page cache.
+const baseWarmUp = "python3 -c pass"
+
+// BuildBase implements workerpb.WorkerServiceHandler.
+func (w *Worker) BuildBase(ctx context.Context, request *workerpb.BuildBaseRequest) (*workerpb.CaptureResponse, error) {
+	var reply *workerpb.CaptureResponse
+	err := w.answer(ctx, func(callCtx context.Context) (err error) {
+		// No server asks for the same snapshot twice, so there is no use in going on alone.
+		callCtx, cancel := context.WithCancel(callCtx)
+		defer cancel()
+		defer context.AfterFunc(ctx, cancel)()
+		reply, err = w.buildBase(callCtx, request)
+		return err
+	})
+	return reply, err
+}
+
+func (w *Worker) buildBase(ctx context.Context, request *workerpb.BuildBaseRequest) (*workerpb.CaptureResponse, error) {
+	if request.GetBaseBuild() != w.baseBuild() {
+		return nil, fault.New(fault.Unavailable, "worker_changed", "the worker's base image has just changed")
+	}
+	disk, err := w.localBase(ctx)
+	if err != nil {
+		return nil, err
+	}
+	size := request.GetSize().VM()
+	defer w.pool.yield(size)()
+	w.pool.trim()
+	entry, err := w.cache.Create(request.GetSnapshot().GetId(), func(dir string) error {
+		machine, err := w.boot(ctx, disk, size)
+		if err != nil {
+			return err
+		}
+		defer w.discard(machine)
+		if err := warmUp(ctx, machine, baseWarmUp); err != nil {
+			return err
+		}
+		w.syncDisk(ctx, machine)
+		_, err = machine.Snapshot(ctx, dir, false)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer entry.Release()
+	return w.upload(ctx, entry, request.GetSnapshot(), request.GetParent())
+}
+
+// localBase returns the base image's copy on the volume, which every size's disk is a reflink of.
+func (w *Worker) localBase(ctx context.Context) (string, error) {
+	w.baseCopy.Lock()
+	defer w.baseCopy.Unlock()
+	base := w.config.Images.Base
+	dir := filepath.Join(w.config.Volume.Path(), "base")
+	path := filepath.Join(dir, base.Digest)
+	if _, err := os.Stat(path); err == nil {
+		return path, nil
+	}
+	if err := os.RemoveAll(dir); err != nil {
+		return "", err
+	}
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return "", err
+	}
+	if err := volume.Copy(ctx, path+".new", base.Path); err != nil {
+		return "", err
+	}
+	// The rename must not survive a power cut that the data does not.
+	file, err := os.Open(path + ".new")
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	if err := file.Sync(); err != nil {
+		return "", err
+	}
+	return path, os.Rename(file.Name(), path)
+}
+
+// warmUp prepares a running machine that belongs to nobody yet, and runs a command in it.
+func warmUp(ctx context.Context, machine *vm.Machine, command string) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*prepareTimeout)
+	defer cancel()
+	if err := machine.Prepare(ctx, vm.Identity{Hostname: "paddock", Env: map[string]string{}, Restored: true}); err != nil {
+		return err
+	}
+	events, err := machine.Agent().Run(ctx, &guestpb.StartRequest{Id: "warm-up-" + rand.Text(), Command: command})
+	if err != nil {
+		return err
+	}
+	defer events.Close()
+	for events.Receive() {
+		if code := events.Msg().GetExit().GetExitCode(); code != 0 {
+			return fmt.Errorf("%q ended with code %d in a new VM", command, code)
+		}
+	}
+	return events.Err()
+}

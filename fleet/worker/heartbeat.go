@@ -1,0 +1,72 @@
+package worker
+
+import (
+	"context"
+	"runtime"
+	"time"
+
+	"paddock/fleet/workerpb"
+	"paddock/vm"
+)
+
+const heartbeatTimeout = 10 * time.Second
+
+// beat reports to the server until ctx ends. It logs a failure once, not on every try.
+func (w *Worker) beat(ctx context.Context) {
+	for connected := true; ; {
+		err := w.report(ctx)
+		switch {
+		case err != nil && connected && ctx.Err() == nil:
+			w.log.Warn("the server cannot be reached; sandboxes run on", "error", err)
+		case err == nil && !connected:
+			w.log.Info("the server can be reached again")
+		}
+		connected = err == nil
+		w.forgetOld()
+		if !sleep(ctx, workerpb.HeartbeatInterval) {
+			return
+		}
+	}
+}
+
+func (w *Worker) report(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)
+	defer cancel()
+	total, err := w.config.Volume.Total()
+	if err != nil {
+		return err
+	}
+	request := &workerpb.HeartbeatRequest{
+		Address: w.config.Address, Compat: w.compat(), BaseBuild: w.baseBuild(),
+		Vcpus: int32(runtime.NumCPU()), MemoryMib: w.config.MemoryMiB, OverheadMib: vm.OverheadMiB,
+		DiskMib: int64(float64(total>>20) * w.config.DiskOvercommit), DiskLow: w.disk.low.Load(),
+		Pooled: int32(w.pool.size()), CachedSnapshotIds: w.cache.IDs(),
+	}
+	for _, sb := range w.all() {
+		if s := sb.view(); s.machine != nil || s.Gone != nil {
+			request.Sandboxes = append(request.Sandboxes, &workerpb.SandboxReport{Fence: &workerpb.Fence{SandboxId: sb.id, Seq: s.Seq}, State: s.report()})
+		}
+	}
+	reply, err := w.config.Control.Heartbeat(ctx, request)
+	if err != nil {
+		return err
+	}
+	w.pool.setBase(reply.GetBase())
+	for _, snapshotID := range reply.GetDropSnapshotIds() {
+		w.cache.Remove(snapshotID)
+	}
+	return nil
+}
+
+func (s state) report() workerpb.SandboxReport_State {
+	switch {
+	case s.machine == nil:
+		return workerpb.SandboxReport_STATE_GONE
+	case s.PausedForDisk:
+		return workerpb.SandboxReport_STATE_PAUSED_FOR_DISK
+	case s.Paused:
+		return workerpb.SandboxReport_STATE_PAUSED
+	default:
+		return workerpb.SandboxReport_STATE_RUNNING
+	}
+}

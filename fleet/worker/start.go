@@ -1,0 +1,138 @@
+package worker
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"maps"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"paddock/fleet/workerpb"
+	"paddock/vm"
+)
+
+// prepareTimeout is how long a guest has to take its clock, entropy and identity.
+const prepareTimeout = time.Minute
+
+// Start implements workerpb.WorkerServiceHandler.
+func (w *Worker) Start(ctx context.Context, request *workerpb.StartRequest) (*workerpb.StartResponse, error) {
+	reply := &workerpb.StartResponse{}
+	return reply, w.act(ctx, request.GetFence(), func(ctx context.Context, sb *sandbox) error {
+		switch {
+		case sb.state.StartFailure != nil:
+			return sb.state.StartFailure
+		case sb.state.StartedSeq == sb.state.Seq: // a repeat
+			reply.FromPool = sb.state.FromPool
+			return nil
+		}
+		err := w.start(ctx, sb, request)
+		if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+			w.log.Warn("a sandbox could not be started", "sandbox", sb.id, "error", err)
+			sb.state.StartFailure = explain(err)
+			w.saveOrLog(sb)
+		}
+		reply.FromPool = sb.state.FromPool
+		return err
+	})
+}
+
+// start makes a machine ready, and only then makes it the sandbox's.
+func (w *Worker) start(ctx context.Context, sb *sandbox, request *workerpb.StartRequest) (err error) {
+	if w.disk.low.Load() {
+		return errDiskFull()
+	}
+	defer w.pool.yield(request.GetSize().VM())()
+	next := state{record: record{Seq: sb.state.Seq, StartedSeq: sb.state.Seq, Unprepared: map[string]string{}}}
+	maps.Copy(next.Unprepared, request.GetEnv())
+
+	if !request.GetPaused() && !request.GetFromDisk() {
+		next.FromPool = w.startPooled(ctx, sb.id, request.GetSnapshot().GetId(), &next)
+	}
+	if !next.FromPool {
+		w.pool.trim()
+		if next.machine, err = w.launch(ctx, request); err != nil {
+			return err
+		}
+		if next.Paused = request.GetPaused(); !next.Paused {
+			if err := w.resume(ctx, sb.id, &next, true); err != nil {
+				w.discard(next.machine)
+				return err
+			}
+		}
+	}
+
+	previous := sb.state
+	next.Machine = next.machine.ID()
+	sb.state = next
+	if err := w.save(sb); err != nil {
+		sb.state = previous
+		w.saveOrLog(sb)
+		w.discard(next.machine)
+		return err
+	}
+	w.discard(previous.machine)
+	w.watch(sb, next.machine)
+	return nil
+}
+
+// startPooled gives next a pooled machine of the snapshot, if there is one that works.
+func (w *Worker) startPooled(ctx context.Context, sandboxID, snapshotID string, next *state) bool {
+	if next.machine = w.pool.take(snapshotID); next.machine == nil {
+		return false
+	}
+	if err := w.resume(ctx, sandboxID, next, false); err != nil {
+		w.log.Warn("a pooled VM was unfit", "machine", next.machine.ID(), "error", err)
+		w.discard(next.machine)
+		return false
+	}
+	return true
+}
+
+// launch restores the request's snapshot, paused, or boots from its disk.
+func (w *Worker) launch(ctx context.Context, request *workerpb.StartRequest) (*vm.Machine, error) {
+	entry, err := w.fetch(ctx, request.GetSnapshot())
+	if err != nil {
+		return nil, err
+	}
+	defer entry.Release()
+	if request.GetFromDisk() {
+		return w.boot(ctx, filepath.Join(entry.Dir(), vm.DiskFile), request.GetSize().VM())
+	}
+	return w.host.Restore(ctx, newMachineID(), entry.Dir())
+}
+
+func (w *Worker) boot(ctx context.Context, disk string, size vm.Size) (*vm.Machine, error) {
+	images := w.config.Images
+	return w.host.Boot(ctx, newMachineID(), vm.BootConfig{Kernel: images.Kernel.Path, Initramfs: images.Initramfs.Path, Disk: disk, Size: size})
+}
+
+// newMachineID names a machine apart from its sandbox, which a pooled one does not have yet.
+func newMachineID() string { return strings.ToLower(rand.Text()[:16]) }
+
+// resume runs a machine and sets its clock and entropy, and its identity if it
+// has none yet. restored says that its connections are those of a snapshot.
+func (w *Worker) resume(ctx context.Context, sandboxID string, s *state, restored bool) error {
+	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
+	defer cancel()
+	if err := s.machine.Resume(ctx); err != nil {
+		return err
+	}
+	if s.Unprepared == nil {
+		w.setClock(ctx, sandboxID, s.machine)
+	} else if err := s.machine.Prepare(ctx, vm.Identity{Hostname: sandboxID, Env: s.Unprepared, Restored: restored}); err != nil {
+		return err
+	}
+	s.Paused, s.PausedForDisk, s.Unprepared = false, false, nil
+	return nil
+}
+
+// setClock catches a guest up after it stood still. A guest that does not answer harms only itself.
+func (w *Worker) setClock(ctx context.Context, sandboxID string, machine *vm.Machine) {
+	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
+	defer cancel()
+	if err := machine.Prepare(ctx, vm.Identity{}); err != nil {
+		w.log.Warn("a guest's clock could not be set", "sandbox", sandboxID, "error", err)
+	}
+}

@@ -1,0 +1,75 @@
+package worker
+
+import (
+	"context"
+
+	"paddock/fleet/workerpb"
+	"paddock/tenants/fault"
+	"paddock/vm"
+)
+
+// SetPaused implements workerpb.WorkerServiceHandler.
+func (w *Worker) SetPaused(ctx context.Context, request *workerpb.SetPausedRequest) (*workerpb.SetPausedResponse, error) {
+	return &workerpb.SetPausedResponse{}, w.act(ctx, request.GetFence(), func(ctx context.Context, sb *sandbox) error {
+		defer w.saveOrLog(sb)
+		if _, err := sb.state.live(); err != nil {
+			return err
+		}
+		switch {
+		case request.GetPaused():
+			return w.pause(ctx, sb)
+		case !sb.state.Paused:
+			return nil
+		case sb.state.PausedForDisk && w.disk.critical.Load():
+			return errDiskFull()
+		}
+		err := w.resume(ctx, sb.id, &sb.state, true)
+		if err != nil && ctx.Err() == nil && sb.state.Unprepared != nil {
+			// It must not run on with its parent's identity.
+			w.log.Warn("a forked VM did not take its identity", "sandbox", sb.id, "error", err)
+			w.bury(sb, gone("unresponsive", "the sandbox's VM did not answer after it was restored"))
+			return sb.state.Gone
+		}
+		return err
+	})
+}
+
+func (w *Worker) pause(ctx context.Context, sb *sandbox) error {
+	err := sb.state.machine.Pause(ctx)
+	if err == nil {
+		sb.state.Paused = true
+	}
+	return err
+}
+
+// Stop implements workerpb.WorkerServiceHandler.
+func (w *Worker) Stop(ctx context.Context, request *workerpb.StopRequest) (*workerpb.StopResponse, error) {
+	return &workerpb.StopResponse{}, w.act(ctx, request.GetFence(), func(_ context.Context, sb *sandbox) error {
+		w.bury(sb, nil)
+		return nil
+	})
+}
+
+// bury removes the sandbox's machine and keeps its sequence number. why is nil if a server asked.
+func (w *Worker) bury(sb *sandbox, why *fault.Error) {
+	machine := sb.state.machine
+	sb.state = state{record: record{Seq: sb.state.Seq, Gone: why}}
+	w.saveOrLog(sb)
+	w.discard(machine)
+	w.releaseCapture(sb)
+	w.pool.poke()
+}
+
+// watch records a machine's death, unless the sandbox has let go of it first.
+func (w *Worker) watch(sb *sandbox, machine *vm.Machine) {
+	w.background(func(life context.Context) {
+		cause := machine.Wait(life)
+		_ = sb.inTurn(life, func() error { // only the worker's closing can fail it
+			if life.Err() == nil && sb.state.machine == machine {
+				w.log.Warn("a sandbox's VM ended", "sandbox", sb.id, "error", cause)
+				w.bury(sb, errEnded(cause))
+			}
+			return nil
+		})
+	})
+}

@@ -1,0 +1,153 @@
+// Package worker runs one node's sandboxes at its servers' request. It holds no
+// credential for the database, the secret store or the bucket. Its VMs outlive
+// it, and the next worker on the same folder adopts them.
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"connectrpc.com/connect"
+
+	"paddock/fleet/workerpb"
+	"paddock/vm"
+	"paddock/vm/snapshot"
+	"paddock/vm/volume"
+)
+
+// Config describes a worker.
+type Config struct {
+	// StateDir holds the records of sandboxes. It should not be on Volume, which guests can fill.
+	StateDir string
+	Volume   *volume.Volume
+	Driver   vm.Driver
+	Limits   vm.Limits
+	Images   Images
+
+	Address string // where servers reach Handler
+	Control workerpb.ControlServiceClient
+	Bucket  *http.Client // for signed URLs
+
+	PoolSize       int
+	MemoryMiB      int64   // for VMs, with their overhead
+	DiskFloorMiB   int64   // the free space under which the worker protects its disk
+	DiskOvercommit float64 // how many times the volume's size may be reserved
+	CacheMiB       int64   // for snapshots that nothing is using
+	Transfers      int     // requests to the bucket at once
+	Log            *slog.Logger
+}
+
+// Worker is one node's worker.
+type Worker struct {
+	config  Config
+	log     *slog.Logger
+	host    *vm.Host
+	cache   *snapshot.Cache
+	records recordStore
+	pool    *pool
+	disk    diskWatch
+
+	baseCopy sync.Mutex // held while the base image is copied to the volume
+
+	life  context.Context // of calls and background work
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+
+	mu        sync.Mutex
+	sandboxes map[string]*sandbox
+}
+
+// Open adopts the VMs that an earlier worker left. Serve Handler, then call Run.
+func Open(ctx context.Context, config Config) (*Worker, error) {
+	w := &Worker{config: config, log: config.Log, records: recordStore(config.StateDir), sandboxes: map[string]*sandbox{}}
+	var err error
+	w.cache, err = snapshot.OpenCache(snapshot.CacheConfig{
+		Dir: filepath.Join(config.Volume.Path(), "cache"), MaxBytes: config.CacheMiB << 20, Transfers: config.Transfers, Log: w.log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	w.host, err = vm.Open(vm.Config{Dir: filepath.Join(config.Volume.Path(), "machines"), Driver: config.Driver, Limits: config.Limits, Log: w.log})
+	if err != nil {
+		return nil, err
+	}
+	w.life, w.stop = context.WithCancel(context.Background())
+	w.pool = newPool(w)
+	if err := w.adopt(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("adopt running sandboxes: %w", err), w.Close())
+	}
+	return w, nil
+}
+
+// Handler serves the calls and tunnels of servers. Admit nobody else to it.
+func (w *Worker) Handler() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle(workerpb.NewWorkerServiceHandler(w, connect.WithReadMaxBytes(workerpb.MaxMessageBytes)))
+	mux.HandleFunc("GET "+workerpb.TunnelPath, w.serveTunnel)
+	return mux
+}
+
+// Run starts the heartbeat, the pool and the watch on the disk.
+func (w *Worker) Run() {
+	w.background(w.beat)
+	w.background(w.pool.refill)
+	w.background(w.watchDisk)
+}
+
+// background runs work until the worker closes, and reports whether it still could.
+func (w *Worker) background(work func(context.Context)) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.life.Err() != nil {
+		return false
+	}
+	w.tasks.Go(func() { work(w.life) })
+	return true
+}
+
+func (w *Worker) quiesce() {
+	w.mu.Lock()
+	w.stop()
+	w.mu.Unlock()
+	w.tasks.Wait()
+	w.pool.drain()
+}
+
+// Close stops the worker and removes its pool. Its sandboxes run on.
+func (w *Worker) Close() error {
+	w.quiesce()
+	return w.host.Close()
+}
+
+// Destroy is Close, but ends every sandbox too. The next worker reports them lost.
+func (w *Worker) Destroy() error {
+	w.quiesce()
+	for _, sb := range w.all() {
+		w.discard(sb.view().machine)
+	}
+	return w.host.Close()
+}
+
+func (w *Worker) all() []*sandbox {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Collect(maps.Values(w.sandboxes))
+}
+
+// discard destroys a machine, which may be nil. If that fails, no record names
+// the machine, so the next worker tries again.
+func (w *Worker) discard(machine *vm.Machine) {
+	if machine == nil {
+		return
+	}
+	if err := w.host.Destroy(context.Background(), machine.ID()); err != nil {
+		w.log.Error("a VM could not be removed", "machine", machine.ID(), "error", err)
+	}
+}
