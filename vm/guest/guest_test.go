@@ -246,4 +246,10 @@ func forkBomb(a guesttest.Agent) {
 		}
 		a.Equal(a.Shell("exec ps -u user -o comm="), "ps")
 	}
+	// One that goes off after its command has ended is killed too.
+	a.Shell(`mkfifo /tmp/fuse; (read </tmp/fuse; :(){ :|:& };:) &`)
+	a.Shell("echo >/tmp/fuse")
+	a.Eventually("the late bomb is gone", func() bool {
+		return a.State().GetIdleMs() > 0 && a.Shell("exec ps -u user -o comm=") == "ps"
+	})
 }

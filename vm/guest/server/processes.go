@@ -10,6 +10,7 @@ import (
 
 // Start implements guestpb.GuestHandler.
 func (s *Server) Start(_ context.Context, req *guestpb.StartRequest) (*guestpb.StartResponse, error) {
+	s.awaitName()
 	p, err := s.processes.Start(req)
 	if err != nil {
 		return nil, err
@@ -19,6 +20,7 @@ func (s *Server) Start(_ context.Context, req *guestpb.StartRequest) (*guestpb.S
 
 // Run implements guestpb.GuestHandler.
 func (s *Server) Run(ctx context.Context, req *guestpb.StartRequest, stream *connect.ServerStream[guestpb.Event]) error {
+	s.awaitName()
 	p, reader, err := s.processes.Run(req)
 	if err != nil {
 		return err

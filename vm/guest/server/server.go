@@ -26,6 +26,7 @@ type Machine interface {
 	SetClock(unixNanos int64) error
 	AddEntropy(entropy []byte) error
 	SetHostname(name string) error
+	PublishHostname(name string)
 	Sync()
 }
 
@@ -36,6 +37,7 @@ type Server struct {
 	machine   Machine
 	rpc       http.Handler
 	conns     connections
+	naming    sync.RWMutex // held while a new host name is published
 
 	mu        sync.Mutex
 	openCalls int
@@ -70,6 +72,7 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 	}
 	switch r.URL.Path {
 	case guestpb.FilesPath:
+		s.awaitName()
 		s.transfer(w, r)
 	case guestpb.GuestRunProcedure, guestpb.GuestAttachProcedure:
 		s.rpc.ServeHTTP(batchFlushes(w, r))
@@ -113,7 +116,7 @@ func (s *Server) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*gue
 		}
 	}
 	if req.GetHostname() != "" {
-		if err := s.machine.SetHostname(req.GetHostname()); err != nil {
+		if err := s.rename(req.GetHostname()); err != nil {
 			return nil, err
 		}
 	}
@@ -124,6 +127,26 @@ func (s *Server) Prepare(ctx context.Context, req *guestpb.PrepareRequest) (*gue
 		s.conns.dropOthers(ctx)
 	}
 	return &guestpb.PrepareResponse{}, nil
+}
+
+// rename sets the host name. Publishing it would double the time of a Prepare, so
+// that follows the reply, and commands and transfers wait for it.
+func (s *Server) rename(name string) error {
+	s.naming.Lock()
+	if err := s.machine.SetHostname(name); err != nil {
+		s.naming.Unlock()
+		return err
+	}
+	go func() {
+		defer s.naming.Unlock()
+		s.machine.PublishHostname(name)
+	}()
+	return nil
+}
+
+func (s *Server) awaitName() {
+	s.naming.RLock()
+	defer s.naming.RUnlock()
 }
 
 func validatePrepare(req *guestpb.PrepareRequest) error {

@@ -50,16 +50,20 @@ func (Machine) AddEntropy(entropy []byte) error {
 	return nil
 }
 
-// SetHostname sets the host name and makes it resolve, which sudo depends on.
+// SetHostname sets the host name.
 func (Machine) SetHostname(name string) error {
 	if err := unix.Sethostname([]byte(name)); err != nil {
 		return fmt.Errorf("setting the host name: %w", err)
 	}
-	// The file is the workload's to break, and that must not prevent a wake.
+	return nil
+}
+
+// PublishHostname makes the host name resolve, which sudo depends on. The hosts
+// file is the workload's to break, so a failure is only logged.
+func (Machine) PublishHostname(name string) {
 	if err := nameInHosts(hostsPath, name); err != nil {
 		log.Printf("updating %s: %v", hostsPath, err)
 	}
-	return nil
 }
 
 // Sync flushes every file system.
