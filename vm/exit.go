@@ -8,8 +8,11 @@ import (
 	"unicode"
 )
 
-// quoteBytes is how much of the console an error's text quotes.
-const quoteBytes = 1500
+const (
+	// quoteBytes is how much of the console an error's text quotes.
+	quoteBytes = 1500
+	panicWords = "Kernel panic - not syncing: "
+)
 
 // ExitError says how a VMM ended. It matches ErrNotRunning, and ErrGuestPanic
 // if the console shows a panic.
@@ -38,25 +41,22 @@ func (e *ExitError) Error() string {
 	if e.Status != "" {
 		text += " (" + e.Status + ")"
 	}
-	if reason, ok := e.panicReason(); ok {
+	// The cause of a panic comes before it. What follows is a trace.
+	output, trace, panicked := strings.Cut(e.Console, panicWords)
+	if panicked {
+		reason, _, _ := strings.Cut(trace[:min(len(trace), quoteBytes)], "\n")
 		text = ErrGuestPanic.Error() + " (" + reason + ") and " + text
+		output += panicWords + reason
 	}
-	if e.Console != "" {
-		text += "; its last output:\n" + strings.ToValidUTF8(e.Console[max(0, len(e.Console)-quoteBytes):], "")
+	if output != "" {
+		text += "; its last output:\n" + output[max(0, len(output)-quoteBytes):]
 	}
-	return text
+	return strings.ToValidUTF8(text, "")
 }
 
 // Is implements errors.Is.
 func (e *ExitError) Is(target error) bool {
-	_, panicked := e.panicReason()
-	return target == ErrNotRunning || panicked && target == ErrGuestPanic
-}
-
-func (e *ExitError) panicReason() (string, bool) {
-	_, rest, ok := strings.Cut(e.Console, "Kernel panic - not syncing: ")
-	reason, _, _ := strings.Cut(rest[:min(len(rest), quoteBytes)], "\n")
-	return strings.ToValidUTF8(reason, ""), ok
+	return target == ErrNotRunning || target == ErrGuestPanic && strings.Contains(e.Console, panicWords)
 }
 
 // printable drops what could act on a terminal or be refused by a database.

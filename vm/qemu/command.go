@@ -59,10 +59,12 @@ func (d *Driver) kernelArgs() string {
 	if d.noKVM == nil {
 		return args
 	}
-	// Emulation protects nothing, so the guest need not pay for defences. Nor can
-	// it time its clocks on a busy host: its TSC is the host's, whose rate is half
-	// the host's BogoMIPS.
-	args += " mitigations=off init_on_alloc=0 no_timer_check tsc=reliable"
+	// Emulation protects nothing, so the guest need not pay for defences. Random
+	// addresses cost the most: every program would be translated anew at each start.
+	args += " mitigations=off init_on_alloc=0 norandmaps"
+	// Nor can a guest time its clocks on a busy host. Its TSC is the host's, whose
+	// rate in MHz is half the host's BogoMIPS.
+	args += " no_timer_check tsc=reliable"
 	if bogomips, err := strconv.ParseFloat(vm.CPUInfo("bogomips"), 64); err == nil {
 		args += fmt.Sprintf(" tsc_early_khz=%.0f", bogomips*500)
 	}
