@@ -16,7 +16,8 @@
 // retryable problem. These are not repeated: an upload; a 429 without
 // Retry-After, since a quota does not pass by itself; a failed operation; and a
 // failure to connect to a server that the client has never reached, which
-// usually means a wrong URL.
+// usually means a wrong URL. A delete whose first reply was lost may find its
+// object gone, and say so.
 package client
 
 import (

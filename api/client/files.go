@@ -1,12 +1,15 @@
 package client
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"iter"
 	"net/http"
+	"strings"
 
 	"paddock/api/wire"
 )
@@ -36,14 +39,36 @@ func (f Files) Open(ctx context.Context, path string) (io.ReadCloser, error) {
 }
 
 // Write streams contents into a file, all or nothing, and makes its parent
-// folders. Permissions of 0 keep an existing file's, or take the default.
+// folders. Permissions of 0 keep an existing file's, or take the default. After
+// an error, a Read of contents that is blocked is left behind.
 func (f Files) Write(ctx context.Context, path string, contents io.Reader, permissions fs.FileMode) (wire.File, error) {
 	r := f.request(http.MethodPut, path)
 	if permissions.Perm() != 0 {
 		r = r.with("mode", fmt.Sprintf("%04o", uint32(permissions.Perm())))
 	}
-	r.upload = contents
-	return call[wire.File](ctx, f.client, r)
+	switch contents.(type) {
+	case nil, *bytes.Buffer, *bytes.Reader, *strings.Reader: // these never block, and state their size
+		r.upload = contents
+		return call[wire.File](ctx, f.client, r)
+	}
+	// net/http would wait for a blocked Read even after ctx has ended; a pipe can be closed.
+	source, sink := io.Pipe()
+	defer source.Close()
+	defer context.AfterFunc(ctx, func() { source.Close() })()
+	readFailure := make(chan error, 1)
+	go func() {
+		_, err := io.Copy(sink, contents)
+		if err != nil && !errors.Is(err, io.ErrClosedPipe) {
+			readFailure <- err
+		}
+		sink.CloseWithError(err)
+	}()
+	r.upload = source
+	file, err := call[wire.File](ctx, f.client, r)
+	if err != nil && len(readFailure) > 0 {
+		err = <-readFailure
+	}
+	return file, err
 }
 
 // Stat describes a path, without following a final symbolic link.

@@ -74,9 +74,6 @@ func (c *Client) prepare(r request) (*http.Request, error) {
 		return nil, err
 	}
 	body, contentType := r.upload, "application/octet-stream"
-	if _, closes := body.(io.Closer); closes {
-		body = io.NopCloser(body) // it is the caller's to close
-	}
 	if r.body != nil {
 		var encoded bytes.Buffer
 		encoder := json.NewEncoder(&encoded)
