@@ -52,14 +52,14 @@ func (c connection) resolve(devEnv string) (connection, error) {
 	}
 	if c.url != "" {
 		return c, errors.New("no API key: set PADDOCK_API_KEY or pass --api-key\n" +
-			"An operator makes a first key with `paddock admin tenant create NAME`.")
+			"An operator makes a first key with `paddock admin tenant create NAME`")
 	}
 	data, err := os.ReadFile(devEnv)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return c, fmt.Errorf("no API key, and no %s from a running `paddock dev`\n"+
 			"Start one with `make dev` or `sudo paddock dev`. If it has its own --data DIR, run `. DIR/env`.\n"+
-			"For any other server, set PADDOCK_URL and PADDOCK_API_KEY.", devEnv)
+			"For any other server, set PADDOCK_URL and PADDOCK_API_KEY", devEnv)
 	case err != nil:
 		return c, fmt.Errorf("no API key: %w\nRun: eval \"$(sudo cat %s)\"", err, devEnv)
 	}

@@ -99,12 +99,25 @@ func escape(text string) string {
 	return safe.String()
 }
 
+// notify writes one line of ours to standard error.
+func notify(cmd *cobra.Command, format string, args ...any) {
+	fmt.Fprintln(stderr(cmd), "paddock: "+escape(fmt.Sprintf(format, args...)))
+}
+
 // showTime gives local time in RFC 3339, or "" for nil.
 func showTime(t *time.Time) string {
 	if t == nil {
 		return ""
 	}
 	return t.Local().Format(time.RFC3339)
+}
+
+// orZero reads a field that may be null.
+func orZero[T any](field *T) (value T) {
+	if field != nil {
+		value = *field
+	}
+	return value
 }
 
 func stdout(cmd *cobra.Command) io.Writer { return output{cmd.Context(), cmd.OutOrStdout()} }

@@ -9,7 +9,8 @@ import (
 
 func newRoot() *cobra.Command {
 	root := newGroup("paddock", "Paddock gives each task of an AI agent its own Linux microVM",
-		newVersionCommand(),
+		newRunCommand(), newSandboxCommand(), newCheckpointCommand(), newSubjectCommand(),
+		newKeyCommand(), newAuditCommand(), newVersionCommand(),
 	)
 	root.Long = root.Short + ".\n\nEvery flag also reads PADDOCK_<FLAG>: --api-key reads PADDOCK_API_KEY."
 	root.SilenceErrors, root.SilenceUsage = true, true
