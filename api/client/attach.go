@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
-	"strings"
 	"time"
 
 	"paddock/api/wire"
@@ -81,7 +79,7 @@ func (c *Client) copyInput(ctx context.Context, sandbox, process string, source 
 		ended := errors.Is(readErr, io.EOF)
 		if n > 0 || ended {
 			err := c.inputWhenRead(ctx, sandbox, process, wire.Input{Data: chunk[:n], Close: ended})
-			if inputIsClosed(err) {
+			if HasCode(err, "stdin_closed") || HasCode(err, "process_exited") || HasCode(err, "no_such_process") {
 				return nil
 			}
 			if err != nil || ended {
@@ -97,21 +95,16 @@ func (c *Client) copyInput(ctx context.Context, sandbox, process string, source 
 // inputWhenRead blocks, as a pipe does, for as long as the process is not reading.
 func (c *Client) inputWhenRead(ctx context.Context, sandbox, process string, input wire.Input) error {
 	for pause := time.Millisecond; ; pause = min(2*pause, maxInputPause) {
-		if err := c.Input(ctx, sandbox, process, input); !HasCode(err, "stdin_full") {
+		err := c.Input(ctx, sandbox, process, input)
+		// Bytes that may have arrived cannot be sent again, but a close can.
+		again := HasCode(err, "stdin_full") || HasCode(err, "outcome_unknown") && len(input.Data) == 0
+		if !again {
 			return err
 		}
 		if err := sleep(ctx, pause); err != nil {
 			return err
 		}
 	}
-}
-
-// inputIsClosed reports whether the process has exited or closed its input. A
-// refusal for the sandbox's state is not that: the process may still want the bytes.
-func inputIsClosed(err error) bool {
-	problem, ok := errors.AsType[*wire.Problem](err)
-	return ok && !problem.Retryable && !strings.HasPrefix(problem.Code, "sandbox_") &&
-		(problem.Status == http.StatusConflict || problem.Status == http.StatusNotFound)
 }
 
 func (c *Client) copySizes(ctx context.Context, sandbox, process string, sizes <-chan wire.PTY) {

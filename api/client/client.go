@@ -13,8 +13,8 @@
 //
 // Every POST carries an Idempotency-Key, so a repeat has no second effect. A
 // request is repeated for up to [RetryWindow] after a connection error or a
-// retryable problem. These are not repeated: an upload; a 429 without
-// Retry-After, since a quota does not pass by itself; a failed operation; and a
+// retryable problem. These are not repeated: an upload; a 429, since a
+// quota does not pass by itself; a failed operation; and a
 // failure to connect to a server that the client has never reached, which
 // usually means a wrong URL. A delete whose first reply was lost may find its
 // object gone, and say so.

@@ -167,9 +167,9 @@ func TestWhichFailuresAreRepeated(t *testing.T) {
 		code  string // "" if the second attempt is made
 	}{
 		"busy":              {refuse(409, "sandbox_busy", true), ""},
-		"rate limit":        {withHeader("Retry-After", "0", refuse(429, "slow_down", true)), ""},
+		"asked to wait":     {withHeader("Retry-After", "1", refuse(503, "down", true)), ""},
 		"beyond the window": {withHeader("Retry-After", "3600", refuse(503, "down", true)), "down"},
-		"quota":             {refuse(429, "too_many", true), "too_many"},
+		"quota":             {withHeader("Retry-After", "1", refuse(429, "too_many", true)), "too_many"},
 		"invalid":           {refuse(400, "invalid_request", false), "invalid_request"},
 		"another service":   {answer(404, "<html>"), CodeUnexpectedResponse},
 		"redirect":          {withHeader("Location", "/elsewhere", answer(302, "")), CodeUnexpectedResponse},

@@ -39,8 +39,8 @@ func (f Files) Open(ctx context.Context, path string) (io.ReadCloser, error) {
 }
 
 // Write streams contents into a file, all or nothing, and makes its parent
-// folders. Permissions of 0 keep an existing file's, or take the default. After
-// an error, a Read of contents that is blocked is left behind.
+// folders. The permissions are for a new file, and 0 is the default. After an
+// error, a Read of contents that is blocked is left behind.
 func (f Files) Write(ctx context.Context, path string, contents io.Reader, permissions fs.FileMode) (wire.File, error) {
 	r := f.request(http.MethodPut, path)
 	if permissions.Perm() != 0 {

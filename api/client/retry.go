@@ -30,7 +30,7 @@ func (c *Client) newRetrier() retrier { return retrier{client: c, next: firstPau
 
 // pause returns nil when it is time for another attempt, or else the error to end with.
 func (r *retrier) pause(ctx context.Context, failure error, retryAfter time.Duration) error {
-	if !r.mayPass(failure, retryAfter) {
+	if !r.mayPass(failure) {
 		return failure
 	}
 	if r.giveUp.IsZero() {
@@ -44,9 +44,9 @@ func (r *retrier) pause(ctx context.Context, failure error, retryAfter time.Dura
 	return sleep(ctx, pause)
 }
 
-func (r *retrier) mayPass(failure error, retryAfter time.Duration) bool {
+func (r *retrier) mayPass(failure error) bool {
 	if problem, ok := errors.AsType[*wire.Problem](failure); ok {
-		return problem.Retryable && (problem.Status != http.StatusTooManyRequests || retryAfter > 0)
+		return problem.Retryable && problem.Status != http.StatusTooManyRequests
 	}
 	_, cut := errors.AsType[*ConnectionError](failure)
 	return cut && r.client.reached.Load()
@@ -66,7 +66,7 @@ func parseRetryAfter(header http.Header) time.Duration {
 	if err != nil {
 		return 0
 	}
-	return max(time.Duration(seconds)*time.Second, firstPause)
+	return time.Duration(seconds) * time.Second
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

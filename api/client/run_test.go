@@ -79,12 +79,18 @@ func TestInputWaitsForAProcessThatIsNotReading(t *testing.T) {
 }
 
 func TestInputEndsQuietlyOnlyIfTheProcessWantsNoMore(t *testing.T) {
-	for code, quiet := range map[string]bool{"stdin_closed": true, "sandbox_paused": false} {
+	for code, quiet := range map[string]bool{"stdin_closed": true, "process_exited": true, "sandbox_paused": false, "outcome_unknown": false} {
 		c, _ := scripted(t, refuse(409, code, false))
 		if err := c.copyInput(t.Context(), "sb1", "pr1", strings.NewReader("x")); (err == nil) != quiet {
 			t.Errorf("%s: got %v", code, err)
 		}
 	}
+}
+
+func TestACloseOfUnknownOutcomeIsSentAgain(t *testing.T) {
+	c, s := scripted(t, refuse(409, "outcome_unknown", false), answer(204, ""))
+	must(t, c.copyInput(t.Context(), "sb1", "pr1", strings.NewReader("")))
+	equal(t, s.lines(), []string{routeInput, routeInput})
 }
 
 func TestStreamKillsAProcessWhoseInputFailed(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"paddock/api/wire"
 )
 
-// Upload copies a local file into the sandbox, with its permissions if it is a regular one.
+// Upload copies a local file into the sandbox. A new copy of a regular file gets its permissions.
 func (f Files) Upload(ctx context.Context, local, remote string) (wire.File, error) {
 	source, err := os.Open(local)
 	if err != nil {
