@@ -183,6 +183,7 @@ func TestRunPassesOnBytesAndTheExit(t *testing.T) {
 		"bytes":          {map[string]string{eventsRoute: "event: stdout\ndata: {\"data\":\"/wAb\"}\n\n" + exitEvent(3, "exited")}, outcome{3, "\xff\x00\x1b", ""}},
 		"gap":            {map[string]string{eventsRoute: "event: gap\ndata: {\"bytes\":12}\n\n" + exitEvent(0, "exited")}, outcome{0, "", "12 bytes of output were dropped"}},
 		"memory":         {map[string]string{eventsRoute: exitEvent(137, "out_of_memory")}, outcome{137, "", "ran out of memory"}},
+		"no program":     {map[string]string{"POST /v1/sandboxes/sb1/processes": `{"detail":"no a","code":"no_such_program"}`}, outcome{127, "", "no a"}},
 		"a wild code":    {map[string]string{eventsRoute: exitEvent(256, "exited")}, outcome{255, "", ""}},
 		"our own fault":  {map[string]string{eventsRoute: `{"detail":"gone","code":"c"}`}, outcome{exitNotRun, "", "gone (c)"}},
 		"a failed clean": {map[string]string{eventsRoute: exitEvent(3, "exited"), "DELETE /v1/sandboxes/sb1": `{"detail":"x","code":"c"}`}, outcome{3, "", "sb1 may still be running"}},

@@ -17,10 +17,11 @@ import (
 
 // The exit codes that are not a sandboxed command's own.
 const (
-	exitFailure = 1
-	exitUsage   = 2
-	exitNotRun  = 125 // run, exec and shell: Paddock failed, not the command
-	exitSignal  = 128 // plus the signal's number
+	exitFailure  = 1
+	exitUsage    = 2
+	exitNotRun   = 125 // run, exec and shell: Paddock failed, not the command
+	exitNotFound = 127 // as in a shell: the sandbox has no such program
+	exitSignal   = 128 // plus the signal's number
 )
 
 // usageError is a mistake in the command line.

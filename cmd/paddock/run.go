@@ -110,6 +110,9 @@ var exitReasons = map[string]string{
 
 // commandOutcome explains an unusual end, and passes the command's exit code on.
 func commandOutcome(cmd *cobra.Command, exit wire.Exit, err error) error {
+	if client.HasCode(err, "no_such_program") {
+		return exitError{code: exitNotFound, err: err}
+	}
 	if err != nil {
 		return err
 	}
