@@ -37,7 +37,7 @@ func (p *packer) add(ctx context.Context, hash chunkHash, plain []byte) (locatio
 		if err != nil {
 			return location{}, err
 		}
-		p.slot, p.open = s, append(s.buf[:0], packMagic...)
+		p.slot, p.open = s, s.buf[:copy(s.buf, packMagic)]
 		p.packs = append(p.packs, &pack{key: p.key.id})
 		p.sealed += int64(len(packMagic))
 	}

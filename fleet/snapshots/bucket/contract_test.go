@@ -213,7 +213,8 @@ func testLongListing(t *testing.T, b bucket.Bucket) {
 	check(t, puts.Wait())
 	requireObjects(t, b, want)
 
-	for range b.List(t.Context()) {
+	for _, err := range b.List(t.Context()) {
+		check(t, err)
 		break // panics if List goes on
 	}
 	ctx, cancel := context.WithCancel(t.Context())

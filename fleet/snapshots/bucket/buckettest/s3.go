@@ -24,6 +24,7 @@ const (
 	bucketName = "paddock"
 	accessKey  = "paddocktest"
 	region     = "us-east-1"
+	probeName  = "probe"
 
 	startTimeout = 2 * time.Minute
 	// startAttempts allows for another process taking a port before SeaweedFS binds it.
@@ -34,7 +35,8 @@ const (
 var errExited = errors.New("it exited")
 
 // S3 starts SeaweedFS on loopback until the test ends, and returns the URL of an
-// empty bucket in it, credentials included. Without the weed program the test is
+// empty bucket in it, credentials included. That takes about 20 s.
+// Without the weed program the test is
 // skipped, or fails if CI is true.
 func S3(t testing.TB) string {
 	t.Helper()
@@ -148,7 +150,8 @@ func supervise(t testing.TB, cmd *exec.Cmd) (context.Context, error) {
 	return running, nil
 }
 
-// awaitBucket makes the bucket, and waits until it takes a write.
+// awaitBucket makes the bucket, and waits until it has taken two writes: SeaweedFS
+// takes a first at once, and then holds the others until it has been up for 15 s.
 func awaitBucket(ctx context.Context, endpoint, secret string) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
@@ -156,12 +159,9 @@ func awaitBucket(ctx context.Context, endpoint, secret string) error {
 	if err != nil {
 		return err
 	}
-	probe := bytes.Repeat([]byte{1}, 64<<10) // too large to be kept inline, so it needs a volume
-	for {
-		_ = client.MakeBucket(ctx, bucketName, minio.MakeBucketOptions{}) // the write shows whether it exists
-		_, err = client.PutObject(ctx, bucketName, "probe", bytes.NewReader(probe), int64(len(probe)), minio.PutObjectOptions{})
-		if err == nil {
-			return client.RemoveObject(ctx, bucketName, "probe", minio.RemoveObjectOptions{})
+	for written := 0; written < 2; {
+		if err = probe(ctx, client); err == nil {
+			written++
 		}
 		select {
 		case <-time.After(50 * time.Millisecond):
@@ -169,4 +169,12 @@ func awaitBucket(ctx context.Context, endpoint, secret string) error {
 			return errors.Join(context.Cause(ctx), err)
 		}
 	}
+	return client.RemoveObject(ctx, bucketName, probeName, minio.RemoveObjectOptions{})
+}
+
+func probe(ctx context.Context, client *minio.Client) error {
+	_ = client.MakeBucket(ctx, bucketName, minio.MakeBucketOptions{}) // the write shows whether it exists
+	data := make([]byte, 64<<10)                                      // too large to be kept inline
+	_, err := client.PutObject(ctx, bucketName, probeName, bytes.NewReader(data), int64(len(data)), minio.PutObjectOptions{})
+	return err
 }
