@@ -35,9 +35,8 @@ const (
 var errExited = errors.New("it exited")
 
 // S3 starts SeaweedFS on loopback until the test ends, and returns the URL of an
-// empty bucket in it, credentials included. That takes about 20 s.
-// Without the weed program the test is
-// skipped, or fails if CI is true.
+// empty bucket in it, credentials included. That takes about 16 s.
+// Without the weed program the test is skipped, or fails if CI is true.
 func S3(t testing.TB) string {
 	t.Helper()
 	weed, err := findWeed()
