@@ -1,5 +1,7 @@
 package wire
 
+import "encoding/json"
+
 // Exec runs a shell command to its end.
 type Exec struct {
 	Command        string            `json:"command" minLength:"1" doc:"Run by the shell; at most 100 KiB."`
@@ -29,7 +31,23 @@ type ExecResult struct {
 type PTY struct {
 	Cols int `json:"cols,omitempty" minimum:"1" maximum:"1000" doc:"Default 80."`
 	Rows int `json:"rows,omitempty" minimum:"1" maximum:"1000" doc:"Default 24."`
+
+	off bool // it was given as false
 }
+
+// UnmarshalJSON takes true or false as well as a size.
+func (p *PTY) UnmarshalJSON(data []byte) error {
+	var wanted bool
+	if json.Unmarshal(data, &wanted) == nil {
+		*p = PTY{off: !wanted}
+		return nil
+	}
+	type size PTY
+	return json.Unmarshal(data, (*size)(p))
+}
+
+// Wanted reports whether p asks for a terminal. It may be nil.
+func (p *PTY) Wanted() bool { return p != nil && !p.off }
 
 // StartProcess starts a process that outlives the request.
 type StartProcess struct {
@@ -54,12 +72,13 @@ type StartedProcess struct {
 
 // Process is a running or recently ended process.
 type Process struct {
-	ID   string   `json:"id"`
-	PID  int      `json:"pid"`
-	Argv []string `json:"argv" nullable:"false"`
-	User string   `json:"user"`
-	PTY  bool     `json:"pty"`
-	Exit *Exit    `json:"exit" doc:"Null while it runs."`
+	ID      string   `json:"id"`
+	PID     int      `json:"pid"`
+	Command string   `json:"command,omitempty"`
+	Argv    []string `json:"argv,omitempty" nullable:"false"`
+	User    string   `json:"user"`
+	PTY     bool     `json:"pty"`
+	Exit    *Exit    `json:"exit" doc:"Null while it runs."`
 }
 
 // Input is bytes for a process's stdin or terminal.

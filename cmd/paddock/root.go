@@ -11,6 +11,7 @@ func newRoot() *cobra.Command {
 	root := newGroup("paddock", "Paddock gives each task of an AI agent its own Linux microVM",
 		newRunCommand(), newSandboxCommand(), newCheckpointCommand(), newSubjectCommand(),
 		newKeyCommand(), newAuditCommand(), newVersionCommand(),
+		newDevCommand(), newServerCommand(), newWorkerCommand(), newDoctorCommand(), newAdminCommand(),
 	)
 	root.Long = root.Short + ".\n\nEvery flag also reads PADDOCK_<FLAG>: --api-key reads PADDOCK_API_KEY."
 	root.SilenceErrors, root.SilenceUsage = true, true

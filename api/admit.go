@@ -1,0 +1,130 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humachi"
+
+	"paddock/secrets/signer"
+	"paddock/tenants"
+	"paddock/tenants/fault"
+	"paddock/tenants/id"
+	"paddock/tenants/idempotency"
+)
+
+const (
+	maxBodyBytes    = 1 << 20
+	bodyReadTimeout = 30 * time.Second
+	// recheckPeriod is how soon a long request ends after its key is revoked.
+	recheckPeriod = 2 * time.Second
+
+	idempotencyHeader = "Idempotency-Key"
+)
+
+// admit comes before every route of /v1: it finds the caller, and reads the body and its idempotency key.
+func (s *server) admit(ctx huma.Context, next func(huma.Context)) {
+	e := exchangeOf(ctx.Context())
+	var err error
+	if e.caller, err = s.authenticate(ctx); err == nil {
+		e.caller.Request = e.id
+		e.caller.IP, _, _ = net.SplitHostPort(ctx.RemoteAddr())
+		err = e.readBody(ctx)
+	}
+	if err != nil {
+		writeProblem(e.reply, newProblem(ctx.Context(), err))
+		return
+	}
+	live, cancel := context.WithCancelCause(ctx.Context())
+	defer cancel(nil)
+	defer time.AfterFunc(recheckPeriod, func() { s.watchKey(live, e.caller.Key, cancel) }).Stop()
+	next(huma.WithContext(ctx, live))
+}
+
+func (s *server) authenticate(ctx huma.Context) (tenants.Caller, error) {
+	scheme, credential, _ := strings.Cut(ctx.Header("Authorization"), " ")
+	credential = strings.TrimSpace(credential)
+	tokenOpens := len(ctx.Operation().Security) > 0 // only takesToken sets it
+	switch {
+	case scheme == "" && tokenOpens && ctx.Query("token") != "":
+		return s.tokenCaller(ctx, ctx.Query("token"))
+	case !strings.EqualFold(scheme, "Bearer"):
+		return tenants.Caller{}, fault.New(fault.Unauthenticated, "unauthenticated", "send an API key in the header Authorization: Bearer pdk_…")
+	case !strings.HasPrefix(credential, signer.Prefix):
+		return s.Keys.Authenticate(ctx.Context(), credential)
+	case tokenOpens:
+		return s.tokenCaller(ctx, credential)
+	default:
+		return tenants.Caller{}, errWrongToken()
+	}
+}
+
+// tokenCaller acts as the key that started the process, for as long as that key lives.
+func (s *server) tokenCaller(ctx huma.Context, token string) (tenants.Caller, error) {
+	claims, err := s.Signer.Verify(token, signer.Process)
+	if err != nil {
+		return tenants.Caller{}, err
+	}
+	if string(claims.Sandbox) != ctx.Param("id") || claims.Object != ctx.Param("pid") {
+		return tenants.Caller{}, errWrongToken()
+	}
+	return s.Keys.Live(ctx.Context(), claims.Key)
+}
+
+func errWrongToken() error {
+	return fault.New(fault.Unauthenticated, "wrong_token", "a process's token opens only that process")
+}
+
+// watchKey ends a stream or a wait once its key no longer holds.
+func (s *server) watchKey(ctx context.Context, key id.Key, end context.CancelCauseFunc) {
+	for {
+		if _, err := s.Keys.Live(ctx, key); fault.Is(err, fault.Unauthenticated) {
+			end(err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(recheckPeriod):
+		}
+	}
+}
+
+// readBody bounds a JSON body in size and time, whatever type it claims: no
+// credential of this API is ambient, so a forged form gains nothing.
+func (e *exchange) readBody(ctx huma.Context) error {
+	r, _ := humachi.Unwrap(ctx)
+	operation := ctx.Operation()
+	if r.Method == http.MethodGet || (operation.RequestBody != nil && operation.RequestBody.Content[bytesType] != nil) {
+		return nil
+	}
+	controller := http.NewResponseController(e.reply)
+	_ = controller.SetReadDeadline(time.Now().Add(bodyReadTimeout))
+	data, err := io.ReadAll(http.MaxBytesReader(e.reply, r.Body, maxBodyBytes))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return fault.New(fault.TooLarge, "too_large", "the body is larger than %d bytes", maxBodyBytes)
+	} else if err != nil {
+		return fault.Invalidf("the body was cut off, or took more than %s to arrive", bodyReadTimeout)
+	}
+	_ = controller.SetReadDeadline(time.Time{})
+	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
+	switch {
+	case !utf8.Valid(data):
+		return fault.Invalidf("the body is not UTF-8")
+	case operation.RequestBody == nil && len(data) > 0 && string(data) != "{}":
+		return fault.Invalidf("this route takes no body")
+	}
+	r.Body = io.NopCloser(bytes.NewReader(data))
+	r.Header.Set("Content-Type", jsonType)
+	if r.Method == http.MethodPost {
+		e.key, err = idempotency.NewKey(r.Header.Get(idempotencyHeader), []byte(r.Method), []byte(r.URL.RequestURI()), data)
+	}
+	return err
+}

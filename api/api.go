@@ -1,0 +1,143 @@
+// Package api is the native HTTP API. It decodes requests, calls the services
+// below it and encodes their answers; every rule lives in those services.
+package api
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humachi"
+	"github.com/go-chi/chi/v5"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"paddock/api/wire"
+	"paddock/fleet"
+	"paddock/fleet/access"
+	"paddock/secrets/signer"
+	"paddock/tenants"
+	"paddock/tenants/audit"
+	"paddock/tenants/fault"
+	"paddock/tenants/keys"
+)
+
+// Config is what the API stands on.
+type Config struct {
+	Fleet  *fleet.Service
+	Access *access.Service
+	Keys   *keys.Service
+	Audit  *audit.Log
+	Signer *signer.Signer
+	// Ready reports whether this server can do its work.
+	Ready func(context.Context) error
+	// PublicURL begins the URLs in replies. If it is empty, the request's host does.
+	PublicURL string
+	Log       *slog.Logger
+	Metrics   prometheus.Registerer // may be nil
+}
+
+type server struct {
+	Config
+	api      huma.API
+	requests *prometheus.HistogramVec
+}
+
+// New returns the handler of /v1, /openapi.json, /healthz and /readyz.
+func New(config Config) http.Handler {
+	handler, _ := build(config)
+	return handler
+}
+
+func build(config Config) (http.Handler, *huma.OpenAPI) {
+	s := &server{Config: config, requests: newRequestMetric(config.Metrics)}
+	s.PublicURL = strings.TrimSuffix(s.PublicURL, "/")
+	router := chi.NewRouter()
+	router.Use(s.track)
+	router.NotFound(func(w http.ResponseWriter, r *http.Request) {
+		writeProblem(w, newProblem(r.Context(), fault.New(fault.NotFound, "route_not_found", "no such route; /openapi.json lists them")))
+	})
+	router.MethodNotAllowed(func(w http.ResponseWriter, r *http.Request) {
+		refusal := newProblem(r.Context(), fault.New(fault.Invalid, "method_not_allowed", "this route does not take that method"))
+		writeProblem(w, refusal.withStatus(http.StatusMethodNotAllowed))
+	})
+	router.Get("/healthz", func(w http.ResponseWriter, _ *http.Request) { writeOK(w) })
+	router.Get("/readyz", func(w http.ResponseWriter, r *http.Request) {
+		if err := s.Ready(r.Context()); err != nil {
+			writeProblem(w, newProblem(r.Context(), err))
+			return
+		}
+		writeOK(w)
+	})
+
+	s.api = humachi.New(router, newDocument())
+	s.api.UseMiddleware(s.admit)
+	s.sandboxRoutes()
+	s.lifecycleRoutes()
+	s.checkpointRoutes()
+	s.processRoutes()
+	s.fileRoutes()
+	s.keyRoutes()
+	s.auditRoutes()
+	refineSchemas(s.api.OpenAPI().Components.Schemas)
+	return router, s.api.OpenAPI()
+}
+
+func writeOK(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write([]byte(`{"status":"ok"}` + "\n"))
+}
+
+// body is an answer with nothing but a body.
+type body[T any] struct{ Body T }
+
+// answer converts a service's result, unless it is an error.
+func answer[From, To any](convert func(From) To) func(From, error) (*body[To], error) {
+	return func(result From, err error) (*body[To], error) {
+		if err != nil {
+			return nil, err
+		}
+		return &body[To]{convert(result)}, nil
+	}
+}
+
+// answerPage is answer for a page of results.
+func answerPage[From, To any](convert func(From) To) func(tenants.Page[From], error) (*body[wire.List[To]], error) {
+	return answer(func(page tenants.Page[From]) wire.List[To] {
+		return wire.List[To]{Items: convertAll(page.Items, convert), NextCursor: orNull(page.Next)}
+	})
+}
+
+func convertAll[From, To any](items []From, convert func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
+}
+
+// Paging is the parameters of every list.
+type Paging struct {
+	Cursor string `query:"cursor" doc:"The next_cursor of the page before."`
+	Limit  int    `query:"limit" minimum:"1" maximum:"1000" doc:"Default 100."`
+}
+
+func (p Paging) request() tenants.PageRequest {
+	return tenants.PageRequest{Cursor: p.Cursor, Limit: p.Limit}
+}
+
+func orNull[T ~string](value T) *string {
+	if value == "" {
+		return nil
+	}
+	return new(string(value))
+}
+
+// orZero reads an optional body or field.
+func orZero[T any](value *T) (result T) {
+	if value != nil {
+		result = *value
+	}
+	return result
+}

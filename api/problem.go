@@ -1,0 +1,114 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"paddock/api/wire"
+	"paddock/tenants/fault"
+	"paddock/tenants/id"
+)
+
+var statusOf = map[fault.Kind]int{
+	fault.Invalid:         http.StatusBadRequest,
+	fault.Unauthenticated: http.StatusUnauthorized,
+	fault.Forbidden:       http.StatusForbidden,
+	fault.NotFound:        http.StatusNotFound,
+	fault.Conflict:        http.StatusConflict,
+	fault.TooLarge:        http.StatusRequestEntityTooLarge,
+	fault.Limited:         http.StatusTooManyRequests,
+	fault.NoSpace:         http.StatusInsufficientStorage,
+	fault.Guest:           http.StatusBadGateway,
+	fault.Unavailable:     http.StatusServiceUnavailable,
+}
+
+// problem is wire.Problem as huma's error type.
+type problem wire.Problem
+
+func (p *problem) Error() string             { return p.Detail }
+func (p *problem) GetStatus() int            { return p.Status }
+func (p *problem) ContentType(string) string { return problemType }
+
+func (p *problem) withStatus(status int) *problem {
+	p.Status, p.Title = status, http.StatusText(status)
+	return p
+}
+
+func (p *problem) setHeaders(set func(name, value string)) {
+	switch {
+	case p.Status == http.StatusUnauthorized:
+		set("WWW-Authenticate", "Bearer")
+	case p.Retryable:
+		set("Retry-After", "1")
+	}
+}
+
+func describe(f *fault.Error, request id.Request) *problem {
+	status, known := statusOf[f.Kind]
+	if !known {
+		status = http.StatusInternalServerError
+	}
+	p := &problem{Type: "about:blank", Detail: f.Message, Code: f.Code, RequestID: string(request), Retryable: f.Retryable}
+	return p.withStatus(status)
+}
+
+// newProblem is the one place where an error becomes a reply. The cause goes to the request's log line.
+func newProblem(ctx context.Context, err error) *problem {
+	if cause := context.Cause(ctx); fault.Is(cause, fault.Unauthenticated) {
+		err = cause
+	}
+	exchange := exchangeOf(ctx)
+	exchange.failure = fault.From(err)
+	return describe(exchange.failure, exchange.id)
+}
+
+func writeProblem(w http.ResponseWriter, p *problem) {
+	p.setHeaders(w.Header().Set)
+	w.Header().Set("Content-Type", problemType)
+	w.WriteHeader(p.Status)
+	_ = json.NewEncoder(w).Encode(p)
+}
+
+// huma makes its errors through these two variables, both for a request that it
+// cannot decode and for a handler's error.
+func init() {
+	huma.NewError = func(status int, message string, _ ...error) huma.StatusError {
+		return (&problem{Detail: message}).withStatus(status)
+	}
+	huma.NewErrorWithContext = func(ctx huma.Context, status int, message string, errs ...error) huma.StatusError {
+		err := errors.Join(errs...)
+		if status < http.StatusInternalServerError || err == nil {
+			err = invalidRequest(message, errs)
+		}
+		p := newProblem(ctx.Context(), err)
+		p.setHeaders(ctx.SetHeader)
+		return p
+	}
+}
+
+// How much of a failed validation is reported.
+const (
+	maxReasons     = 5
+	maxReasonBytes = 200
+)
+
+// invalidRequest names the fields at fault, and never repeats their values.
+func invalidRequest(message string, errs []error) *fault.Error {
+	var reasons []string
+	for _, err := range errs[:min(len(errs), maxReasons)] {
+		reason := err.Error()
+		if detail, ok := errors.AsType[*huma.ErrorDetail](err); ok {
+			reason = strings.TrimPrefix(detail.Location, "body.") + ": " + detail.Message
+		}
+		reasons = append(reasons, strings.ToValidUTF8(reason[:min(len(reason), maxReasonBytes)], ""))
+	}
+	if len(reasons) > 0 {
+		message = strings.Join(reasons, "; ")
+	}
+	return fault.Invalidf("%s", message)
+}

@@ -1,0 +1,110 @@
+package api
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"runtime/debug"
+	"strconv"
+	"time"
+
+	"github.com/go-chi/chi/v5"
+	"github.com/go-chi/chi/v5/middleware"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"paddock/tenants"
+	"paddock/tenants/fault"
+	"paddock/tenants/id"
+	"paddock/tenants/idempotency"
+)
+
+// exchange is one request, and what is learnt about it on the way.
+type exchange struct {
+	id      id.Request
+	request *http.Request
+	reply   middleware.WrapResponseWriter
+	caller  tenants.Caller
+	key     idempotency.Key
+	failure *fault.Error
+}
+
+type exchangeKey struct{}
+
+func exchangeOf(ctx context.Context) *exchange { return ctx.Value(exchangeKey{}).(*exchange) }
+
+func callerOf(ctx context.Context) tenants.Caller { return exchangeOf(ctx).caller }
+
+func keyOf(ctx context.Context) idempotency.Key { return exchangeOf(ctx).key }
+
+func newRequestMetric(registerer prometheus.Registerer) *prometheus.HistogramVec {
+	return promauto.With(registerer).NewHistogramVec(prometheus.HistogramOpts{
+		Name:    "paddock_http_request_duration_seconds",
+		Help:    "Time to serve a request of the API, by route and status.",
+		Buckets: prometheus.ExponentialBuckets(0.001, 3, 11),
+	}, []string{"route", "status"})
+}
+
+// track gives a request its ID, survives its panic, and logs and counts it.
+func (s *server) track(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		start := time.Now()
+		reply := middleware.NewWrapResponseWriter(w, r.ProtoMajor)
+		e := &exchange{id: id.New[id.Request](), reply: reply}
+		e.request = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, e))
+		w.Header().Set("X-Request-Id", string(e.id))
+		// A guest's bytes pass through here, so no browser may take them for a page.
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		w.Header().Set("Content-Security-Policy", "sandbox; default-src 'none'")
+		w.Header().Set("Cache-Control", "no-store")
+		defer func() {
+			cause := recover()
+			if cause != nil && cause != http.ErrAbortHandler { //nolint:errorlint // net/http compares it so too
+				failure := newProblem(e.request.Context(), fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
+				if reply.Status() == 0 {
+					writeProblem(reply, failure)
+					cause = nil
+				}
+			}
+			s.record(e, reply.Status(), time.Since(start))
+			if cause != nil {
+				panic(http.ErrAbortHandler)
+			}
+		}()
+		next.ServeHTTP(reply, e.request)
+	})
+}
+
+// record logs the route's pattern and not the URL, which can hold a token or a file's name.
+func (s *server) record(e *exchange, status int, took time.Duration) {
+	ctx := e.request.Context()
+	route := "other"
+	if pattern := chi.RouteContext(ctx).RoutePattern(); pattern != "" {
+		route = e.request.Method + " " + pattern
+	}
+	status = cmp.Or(status, http.StatusOK)
+	level := slog.LevelInfo
+	switch {
+	case e.failure != nil && ctx.Err() != nil:
+		status = statusClientGone
+	case status >= http.StatusInternalServerError:
+		level = slog.LevelError
+	}
+	s.requests.WithLabelValues(route, strconv.Itoa(status)).Observe(took.Seconds())
+	attributes := []slog.Attr{
+		slog.String("request_id", string(e.id)), slog.String("route", route), slog.Int("status", status), slog.Duration("took", took),
+		slog.String("tenant", string(e.caller.Tenant)), slog.String("actor", e.caller.Actor),
+	}
+	if e.failure != nil {
+		attributes = append(attributes, slog.String("code", e.failure.Code))
+		if e.failure.Cause != nil {
+			attributes = append(attributes, slog.String("error", e.failure.Cause.Error()))
+		}
+	}
+	s.Log.LogAttrs(ctx, level, "request", attributes...)
+}
+
+// statusClientGone is what logs and metrics record when the client hung up first.
+const statusClientGone = 499

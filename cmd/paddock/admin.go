@@ -1,0 +1,90 @@
+package main
+
+import (
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"paddock/api/wire"
+	"paddock/infra/roles"
+	"paddock/tenants"
+	"paddock/tenants/directory"
+)
+
+func newAdminCommand() *cobra.Command {
+	return newGroup("admin", "An operator's commands, which go straight to the database or the secret store",
+		newGroup("tenant", "Make and list tenants", newTenantCreateCommand(), newTenantListCommand()),
+		newJoinTokenCommand())
+}
+
+// withDirectory gives cmd the flags that find the database, and makes run its action.
+func withDirectory(cmd *cobra.Command, run func(all *directory.Directory, args []string) error) *cobra.Command {
+	data := cmd.Flags().String("data", defaultDevData, "the `folder` of a running paddock dev")
+	url := cmd.Flags().String("database-url", "", "the `URL` of the database, in place of --data")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		database, err := roles.OpenDatabase(cmd.Context(), *url, *data)
+		if err != nil {
+			return err
+		}
+		defer database.Close()
+		return run(directory.New(database), args)
+	}
+	return cmd
+}
+
+func newTenantCreateCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "create NAME", Short: "Make a tenant and its first API key", Args: exactly(1)}
+	plan := cmd.Flags().String("plan", string(tenants.Free), "free, pro or enterprise")
+	out := newPrinter(cmd)
+	return withDirectory(cmd, func(all *directory.Directory, args []string) error {
+		tenant, key, err := all.Create(cmd.Context(), args[0], tenants.Plan(*plan))
+		if err != nil {
+			return err
+		}
+		return out.print(map[string]string{"id": string(tenant.ID), "api_key": key.Secret.Reveal()},
+			[]string{"id", string(tenant.ID)}, []string{"api_key", key.Secret.Reveal()})
+	})
+}
+
+func newTenantListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "ls", Short: "List tenants", Args: exactly(0)}
+	out := newPrinter(cmd)
+	type listed struct {
+		ID        string    `json:"id"`
+		Name      string    `json:"name"`
+		Plan      string    `json:"plan"`
+		CreatedAt time.Time `json:"created_at"`
+	}
+	return withDirectory(cmd, func(all *directory.Directory, _ []string) error {
+		list, rows := wire.List[listed]{Items: []listed{}}, [][]string{{"ID", "NAME", "PLAN", "CREATED"}}
+		for request := (tenants.PageRequest{}); ; {
+			page, err := all.List(cmd.Context(), request)
+			if err != nil {
+				return err
+			}
+			for _, t := range page.Items {
+				list.Items = append(list.Items, listed{string(t.ID), t.Name, string(t.Plan), t.CreatedAt})
+				rows = append(rows, []string{string(t.ID), t.Name, string(t.Plan), showTime(&t.CreatedAt)})
+			}
+			if request.Cursor = page.Next; page.Next == "" {
+				return out.print(list, rows...)
+			}
+		}
+	})
+}
+
+func newJoinTokenCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "join-token", Short: "Print a token with which workers can join", Args: exactly(0)}
+	data := cmd.Flags().String("data", defaultServerData, "the server's `folder`")
+	lifetime := time.Hour
+	cmd.Flags().Var((*duration)(&lifetime), "expires", "how long the token works")
+	out := newPrinter(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		token, err := roles.JoinToken(cmd.Context(), *data, lifetime)
+		if err != nil {
+			return err
+		}
+		return out.print(map[string]string{"token": token}, []string{token})
+	}
+	return cmd
+}

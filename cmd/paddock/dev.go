@@ -1,0 +1,67 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"paddock/infra/roles"
+)
+
+func newDevCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "dev", Short: "Run all of Paddock on this machine", Args: exactly(0)}
+	o := roles.DevDefaults()
+	serverFlags(cmd.Flags(), &o.Server)
+	workerFlags(cmd.Flags(), &o.Worker)
+	cmd.Flags().StringVar(&o.Server.Data, "data", defaultDevData, "the `folder` of everything that this instance stores")
+	openLog := logFlags(cmd, "text")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		if o.Server.Log, err = openLog(); err != nil {
+			return err
+		}
+		o.Worker.Log, o.Worker.Progress, o.Server.MetricsListen = o.Server.Log, progress(cmd), o.Server.Listen
+		dev, err := roles.StartDev(cmd.Context(), o)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), welcome, dev.URL, shellWord(dev.EnvPath))
+		select {
+		case <-cmd.Context().Done():
+			o.Worker.Progress("stopping; a second Ctrl-C leaves the VMs running, for the next start")
+			return dev.Close()
+		case <-dev.Failed:
+			return errors.Join(errors.New("PostgreSQL has stopped; the VMs run on, and the next start adopts them"), dev.Abandon())
+		}
+	}
+	return cmd
+}
+
+const welcome = `
+Paddock is ready at %s. In another terminal:
+
+    . %s
+    paddock run -- python3 -c 'print(6*7)'
+
+Ctrl-C suspends the sandboxes and stops everything.
+
+`
+
+// progress returns a function that shows each step with the time since the start.
+func progress(cmd *cobra.Command) func(step string) {
+	start := time.Now()
+	return func(step string) {
+		fmt.Fprintf(cmd.ErrOrStderr(), "[%5.1fs] %s\n", time.Since(start).Seconds(), step)
+	}
+}
+
+// shellWord quotes a path if a shell would not take it as it is.
+func shellWord(path string) string {
+	if regexp.MustCompile(`^[\w./-]+$`).MatchString(path) {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+}

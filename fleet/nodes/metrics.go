@@ -1,0 +1,50 @@
+package nodes
+
+import (
+	"context"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+const scrapeTimeout = 5 * time.Second
+
+type gauge struct {
+	desc  *prometheus.Desc
+	value func(Node) float64
+}
+
+func newGauge(name, help string, value func(Node) float64) gauge {
+	return gauge{prometheus.NewDesc("paddock_node_"+name, help, []string{"node"}, nil), value}
+}
+
+var gauges = []gauge{
+	newGauge("silence_seconds", "Time since the node's last heartbeat.", func(n Node) float64 { return n.Silence.Seconds() }),
+	newGauge("memory_bytes", "Memory that the node offers to VMs.", func(n Node) float64 { return float64(n.MemoryMiB << 20) }),
+	newGauge("memory_reserved_bytes", "Memory held by the node's sandboxes.", func(n Node) float64 { return float64(n.ReservedMemoryMiB << 20) }),
+	newGauge("disk_bytes", "Disk that the node offers to VMs.", func(n Node) float64 { return float64(n.DiskMiB << 20) }),
+	newGauge("disk_reserved_bytes", "Disk held by the node's sandboxes.", func(n Node) float64 { return float64(n.ReservedDiskMiB << 20) }),
+	newGauge("pooled_vms", "Ready VMs in the node's warm pool.", func(n Node) float64 { return float64(n.Pooled) }),
+}
+
+// Describe implements prometheus.Collector.
+func (r *Registry) Describe(out chan<- *prometheus.Desc) {
+	for _, g := range gauges {
+		out <- g.desc
+	}
+}
+
+// Collect implements prometheus.Collector.
+func (r *Registry) Collect(out chan<- prometheus.Metric) {
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout)
+	defer cancel()
+	all, err := r.List(ctx)
+	if err != nil {
+		out <- prometheus.NewInvalidMetric(gauges[0].desc, err)
+	}
+	for _, node := range all {
+		for _, g := range gauges {
+			out <- prometheus.MustNewConstMetric(g.desc, prometheus.GaugeValue, g.value(node), string(node.ID))
+		}
+	}
+}
