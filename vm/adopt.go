@@ -184,7 +184,10 @@ func (h *Host) destroy(ctx context.Context, id string, m *Machine) error {
 	if err := os.RemoveAll(filepath.Join(spec.RunDir, recordFile)); err != nil {
 		return err
 	}
+	_ = spec.Cgroup.SetBackground(false) // even dying takes CPU time; there may be no cgroup
 	if m != nil {
+		m.end(errDestroyed)
+		_ = KillProcess(ctx, spec) // frees a call that is stuck on the VMM; the driver tries again
 		m.release(errDestroyed)
 	}
 	// Removing the cgroup ends the VMM even if its driver could not.

@@ -104,6 +104,13 @@ func TestOnOneSnapshot(t *testing.T) {
 			t.Errorf("got %q", got)
 		}
 	})
+	t.Run("QEMU is under seccomp", func(t *testing.T) {
+		pid, err := os.ReadFile(filepath.Join(m.Netns().Path(), "../vmm.pid"))
+		must(t, err)
+		if status, err := os.ReadFile("/proc/" + string(pid) + "/status"); !strings.Contains(string(status), "Seccomp:\t2") {
+			t.Errorf("its status is %s (%v)", status, err)
+		}
+	})
 	t.Run("hosts side by side", func(t *testing.T) {
 		second := vmtest.Host(t, vm.Config{Dir: filepath.Join(dir, "second"), Driver: driver})
 		_, err := second.Restore(t.Context(), m.ID(), template)

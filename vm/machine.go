@@ -157,7 +157,8 @@ func (m *Machine) blame(err error) error {
 }
 
 // SetBackground gives the machine the least share of busy CPUs, as while a pool
-// warms it, or the usual share. The setting survives adoption.
+// warms it, or the usual share. On a saturated host the least is next to nothing,
+// so turn it off before anyone waits for the machine. It survives adoption.
 func (m *Machine) SetBackground(on bool) error {
 	if m.life.Err() != nil {
 		return context.Cause(m.life)

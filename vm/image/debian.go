@@ -16,16 +16,19 @@ import (
 
 const (
 	suite = "trixie"
-	// suiteKey is in the names of the keys that sign suite.
-	suiteKey = "(13/trixie)"
-	// bridgeSuite is signed by older keys too, and its keyring holds suite's.
-	bridgeSuite = "bookworm"
 
 	keyringPath = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 	// quoteBytes is how much of a failed tool's output an error quotes.
 	quoteBytes = 3000
 )
+
+// bridges lead from an old keyring to suite's keys: each release is signed by its
+// own keys, and its keyring holds those of the next, which have nextKey in their names.
+var bridges = []struct{ release, nextKey string }{
+	{"bullseye", "(12/bookworm)"},
+	{"bookworm", "(13/trixie)"},
+}
 
 // bootstrap has mmdebstrap make a Debian root in scratch, and returns its path.
 func (c Cache) bootstrap(ctx context.Context, scratch string, options []string) (string, error) {
@@ -41,27 +44,31 @@ func (c Cache) bootstrap(ctx context.Context, scratch string, options []string) 
 }
 
 // keyrings returns a folder of keyrings that can verify suite. On a host whose
-// keyring is older than suite, it adds a newer one from a release that the
-// host's keys do verify.
+// keyring is older than suite, it adds newer ones, each verified by the last.
 func (c Cache) keyrings(ctx context.Context, scratch string) (string, error) {
-	host, err := os.ReadFile(keyringPath)
+	keyring, err := os.ReadFile(keyringPath)
 	if err != nil {
 		return "", fmt.Errorf("%w: install debian-archive-keyring", err)
 	}
 	keys := filepath.Join(scratch, "keys")
-	if err := os.Mkdir(keys, 0o755); err != nil {
+	if err := errors.Join(os.Mkdir(keys, 0o755), os.WriteFile(filepath.Join(keys, "host.gpg"), keyring, 0o644)); err != nil {
 		return "", err
 	}
-	err = os.WriteFile(filepath.Join(keys, "host.gpg"), host, 0o644)
-	if err != nil || bytes.Contains(host, []byte(suiteKey)) {
-		return keys, err
+	first := len(bridges)
+	for first > 0 && !bytes.Contains(keyring, []byte(bridges[first-1].nextKey)) {
+		first--
 	}
-	c.progress("fetching Debian 13's signing keys")
-	root := filepath.Join(scratch, "bridge")
-	if err := mmdebstrap(ctx, keys, []string{"--variant=extract", "--include=debian-archive-keyring"}, bridgeSuite, root); err != nil {
-		return "", fmt.Errorf("this host's keyring lacks Debian 13's keys, and they could not be fetched; install debian-archive-keyring 2023.3+deb12u2 or later from Debian: %w", err)
+	for _, bridge := range bridges[first:] {
+		c.progress("fetching newer signing keys from Debian " + bridge.release)
+		root := filepath.Join(scratch, bridge.release)
+		if err := mmdebstrap(ctx, keys, []string{"--variant=extract", "--include=debian-archive-keyring"}, bridge.release, root); err != nil {
+			return "", fmt.Errorf("this host's keyring lacks Debian 13's keys, and they could not be fetched; install debian-archive-keyring 2023.3+deb12u2 or later from Debian: %w", err)
+		}
+		if err := os.Rename(filepath.Join(root, keyringPath), filepath.Join(keys, bridge.release+".gpg")); err != nil {
+			return "", err
+		}
 	}
-	return keys, os.Rename(filepath.Join(root, keyringPath), filepath.Join(keys, "fetched.gpg"))
+	return keys, nil
 }
 
 func mmdebstrap(ctx context.Context, keys string, options []string, suite, root string) error {

@@ -83,7 +83,8 @@ func testDeath(r *rig) {
 	if !strings.Contains(death.Error(), "killed") || errors.Is(death, vm.ErrOutOfMemory) || errors.Is(death, vm.ErrGuestPanic) {
 		r.Errorf("a kill was reported as: %v", death)
 	}
-	for stream.Receive() { //nolint:revive // only its end matters
+	for stream.Receive() {
+		r.Log(stream.Msg())
 	}
 	if stream.Err() == nil || r.ctx.Err() != nil {
 		r.Errorf("the open stream ended with %v", stream.Err())
