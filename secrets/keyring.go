@@ -3,12 +3,9 @@ package secrets
 import (
 	"context"
 	"crypto/cipher"
-	"errors"
 	"fmt"
 	"sync"
-	"syscall"
 
-	"paddock/tenants/fault"
 	"paddock/tenants/id"
 )
 
@@ -32,7 +29,8 @@ type Keyring struct {
 	known sync.Map // Path → Key
 }
 
-// NewKeyring returns the keyring kept in store.
+// NewKeyring returns the keyring kept in store. If that is a Wrapper, it holds
+// the keys only in wrapped form.
 func NewKeyring(store Store) *Keyring { return &Keyring{store: store} }
 
 // SnapshotKey returns the key that encrypts a tenant's snapshots. The empty
@@ -65,12 +63,9 @@ func (r *Keyring) load(ctx context.Context, path Path) (Key, error) {
 	if key, ok := r.known.Load(path); ok {
 		return key.(Key), nil
 	}
-	stored, err := GetOrCreate(ctx, r.store, path, func() ([]byte, error) { return NewKey().Encode(), nil })
-	if errors.Is(err, syscall.ENOSPC) {
-		return Key{}, fault.New(fault.NoSpace, "secret_store_full", "the secret store's disk is full").Because(err)
-	}
+	stored, err := r.encoded(ctx, path)
 	if err != nil {
-		return Key{}, fault.New(fault.Unavailable, "secret_store_unavailable", "the secret store is unavailable").Because(err)
+		return Key{}, Fault(err)
 	}
 	key, err := ParseKey(stored)
 	if err != nil {
@@ -78,4 +73,17 @@ func (r *Keyring) load(ctx context.Context, path Path) (Key, error) {
 	}
 	r.known.Store(path, key)
 	return key, nil
+}
+
+// encoded returns the key at path in the clear, making it on first use.
+func (r *Keyring) encoded(ctx context.Context, path Path) ([]byte, error) {
+	wrapper, ok := r.store.(Wrapper)
+	if !ok {
+		return GetOrCreate(ctx, r.store, path, func() ([]byte, error) { return NewKey().Encode(), nil })
+	}
+	wrapped, err := GetOrCreate(ctx, r.store, path, func() ([]byte, error) { return wrapper.Wrap(ctx, path, NewKey().Encode()) })
+	if err != nil {
+		return nil, err
+	}
+	return wrapper.Unwrap(ctx, path, wrapped)
 }

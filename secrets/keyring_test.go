@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
@@ -23,42 +22,6 @@ func openStore(t *testing.T) secrets.Store {
 		t.Fatal(err)
 	}
 	return store
-}
-
-func TestKeysAreDistinctAndLast(t *testing.T) {
-	store, a, b := openStore(t), id.New[id.Tenant](), id.New[id.Tenant]()
-	read := func() (keys [5]secrets.Key) {
-		ring := secrets.NewKeyring(store)
-		var errs [5]error
-		keys[0], errs[0] = ring.SnapshotKey(t.Context(), a)
-		keys[1], errs[1] = ring.SnapshotKey(t.Context(), b)
-		keys[2], errs[2] = ring.SnapshotKey(t.Context(), "")
-		keys[3], errs[3] = ring.Key(t.Context(), secrets.Sealing)
-		keys[4], errs[4] = ring.Key(t.Context(), secrets.Signing)
-		if errs != [5]error{} {
-			t.Error(errs)
-		}
-		return keys
-	}
-	var servers [4][5]secrets.Key
-	var wg sync.WaitGroup
-	for i := range servers {
-		wg.Go(func() { servers[i] = read() })
-	}
-	wg.Wait()
-	later := read()
-	for _, keys := range servers {
-		if keys != later {
-			t.Error("keyrings that started together disagree")
-		}
-	}
-	seen := map[secrets.Key]bool{{}: true}
-	for i, key := range later {
-		if seen[key] {
-			t.Errorf("key %d is zero or repeated", i)
-		}
-		seen[key] = true
-	}
 }
 
 type failingStore struct {

@@ -7,12 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"syscall"
+
+	"paddock/tenants/fault"
 )
 
 // The limits that every Store keeps.
 const (
 	MaxPathBytes  = 200
-	MaxValueBytes = 1 << 20
+	MaxValueBytes = 256 << 10 // encoded, it fits one entry of Vault's storage
 )
 
 // The errors that a Store's callers act on.
@@ -33,6 +36,34 @@ type Store interface {
 	Put(ctx context.Context, path Path, value []byte) error
 	// Delete removes a value for good. One that is absent is no error.
 	Delete(ctx context.Context, path Path) error
+}
+
+// Wrapper is a Store that can also encrypt, under a key that never leaves it.
+// A Keyring stores only wrapped keys in one.
+type Wrapper interface {
+	// Wrap encrypts a value that will be kept at path.
+	Wrap(ctx context.Context, path Path, value []byte) ([]byte, error)
+	// Unwrap reverses Wrap, for the same path only.
+	Unwrap(ctx context.Context, path Path, wrapped []byte) ([]byte, error)
+}
+
+// Fault turns a Store's failure into one that a caller may be told.
+func Fault(err error) error {
+	if _, ok := errors.AsType[*fault.Error](err); ok || err == nil {
+		return err
+	}
+	if errors.Is(err, syscall.ENOSPC) {
+		return fault.New(fault.NoSpace, "secret_store_full", "the secret store's disk is full").Because(err)
+	}
+	return fault.New(fault.Unavailable, "secret_store_unavailable", "the secret store is unavailable").Because(err)
+}
+
+// CheckWrite refuses a path or a value that no Store takes.
+func CheckWrite(path Path, value []byte) error {
+	if len(value) > MaxValueBytes {
+		return fmt.Errorf("a secret of %d bytes is over the limit of %d", len(value), MaxValueBytes)
+	}
+	return path.Check()
 }
 
 // Path names a value: segments of [a-z0-9-], joined by slashes. Build it from

@@ -123,11 +123,8 @@ func (s *Store) file(path secrets.Path) string {
 }
 
 func (s *Store) write(path secrets.Path, value []byte, place func(from, to string) error) error {
-	if err := path.Check(); err != nil {
+	if err := secrets.CheckWrite(path, value); err != nil {
 		return err
-	}
-	if len(value) > secrets.MaxValueBytes {
-		return fmt.Errorf("a secret of %d bytes is over the limit of %d", len(value), secrets.MaxValueBytes)
 	}
 	return publish(s.file(path), s.aead.Seal([]byte{version}, nil, value, []byte(path)), place)
 }

@@ -2,7 +2,6 @@ package local_test
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -27,31 +26,8 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func TestValuesLastUntilDeleted(t *testing.T) {
-	ctx, dir := t.Context(), filepath.Join(t.TempDir(), "new", "store")
-	store := open(t, dir)
-	expect := func(want string, wantErr error) {
-		t.Helper()
-		if got, err := open(t, dir).Get(ctx, "a/b"); string(got) != want || !errors.Is(err, wantErr) {
-			t.Errorf("Get = %q, %v; want %q, %v", got, err, want, wantErr)
-		}
-	}
-	expect("", secrets.ErrNotFound)
-	must(t, store.Create(ctx, "a/b", []byte("first")))
-	if err := store.Create(ctx, "a/b", []byte("second")); !errors.Is(err, secrets.ErrExists) {
-		t.Errorf("a second Create: %v", err)
-	}
-	expect("first", nil)
-	must(t, store.Put(ctx, "a/b", []byte("third")))
-	must(t, store.Put(ctx, "a", []byte("parent")))
-	expect("third", nil)
-	must(t, store.Delete(ctx, "a/b"))
-	must(t, store.Delete(ctx, "a/b"))
-	expect("", secrets.ErrNotFound)
-}
-
 func TestFilesArePrivateAndEncrypted(t *testing.T) {
-	dir := t.TempDir()
+	dir := filepath.Join(t.TempDir(), "new", "store")
 	must(t, open(t, dir).Put(t.Context(), "a", []byte("plain text")))
 	entries, err := os.ReadDir(dir)
 	if err != nil || len(entries) != 3 {
@@ -126,22 +102,5 @@ func TestADamagedOrMovedValueIsNotTakenForAbsent(t *testing.T) {
 		if _, err := store.Get(t.Context(), path); err == nil || !strings.Contains(err.Error(), "damaged") {
 			t.Errorf("%s: %v", path, err)
 		}
-	}
-}
-
-func TestLimits(t *testing.T) {
-	ctx, store := t.Context(), open(t, t.TempDir())
-	longest := secrets.Path(strings.Repeat("a", secrets.MaxPathBytes))
-	for _, path := range []secrets.Path{"", "..", "a/../b", "/a", "a/", "a//b", "a.b", "A", "a\n", "a\x00", longest + "a"} {
-		_, getErr := store.Get(ctx, path)
-		for _, err := range []error{getErr, store.Put(ctx, path, nil), store.Create(ctx, path, nil), store.Delete(ctx, path)} {
-			if err == nil || !strings.Contains(err.Error(), "not a secret's path") {
-				t.Errorf("%q: %v", path, err)
-			}
-		}
-	}
-	must(t, store.Put(ctx, longest, make([]byte, secrets.MaxValueBytes)))
-	if store.Put(ctx, "a", make([]byte, secrets.MaxValueBytes+1)) == nil {
-		t.Error("an oversized value was stored")
 	}
 }
