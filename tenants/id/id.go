@@ -15,6 +15,8 @@ import (
 type ID[K kind] string
 
 // The kinds of identifier.
+//
+//nolint:revive // each name says it all
 type (
 	Tenant     = ID[tenant]
 	Key        = ID[key]

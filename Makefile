@@ -1,0 +1,60 @@
+SHELL := bash
+PREFIX ?= /usr/local
+export PATH := $(CURDIR)/.tools/go/bin:$(PATH):/usr/sbin:/sbin
+export CGO_ENABLED := 0
+
+# VMs need root. Go builds as the user, so that the user's caches stay theirs.
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo -E)
+INSTALL := infra/scripts/install.sh
+
+.PHONY: build dev test test-firecracker bench lint generate install baseline
+
+build:
+	@$(INSTALL) go
+	go build -o bin/ ./cmd/paddock ./cmd/paddock-guest
+
+# ARGS go to the command: make dev ARGS='--pool 4'
+dev: build
+	@$(INSTALL) run
+	@command -v paddock >/dev/null || { echo "==> linking /usr/local/bin/paddock"; $(SUDO) ln -sf "$(CURDIR)/bin/paddock" /usr/local/bin/paddock; }
+	@exec $(SUDO) bin/paddock dev $(ARGS)
+
+bench: build
+	@$(INSTALL) run bench
+	@exec $(SUDO) bin/paddock bench $(ARGS)
+
+PACKAGES ?= ./...
+test: build
+	@$(INSTALL) run test
+	PADDOCK_TEST_BIN="$(CURDIR)/bin" FIRECRACKER_DIR= go test -count=1 -timeout 30m $(if $(SUDO),-exec "$(SUDO) env 'PATH=$(PATH)'") $(PACKAGES) $(ARGS)
+ifdef FIRECRACKER_DIR
+	@$(MAKE) --no-print-directory test-firecracker ARGS=
+else
+	@echo "Firecracker was not tested: FIRECRACKER_DIR is not set."
+endif
+
+test-firecracker:
+	@test -n "$(FIRECRACKER_DIR)" || { echo "usage: make test-firecracker FIRECRACKER_DIR=DIR, a folder with firecracker and jailer" >&2; exit 2; }
+	@$(INSTALL) go run
+	go run $(if $(SUDO),-exec "$(SUDO) env 'PATH=$(PATH)' GOCACHE=/var/cache/paddock/go") ./infra/kvmlab/run --firecracker-dir "$(FIRECRACKER_DIR)" $(ARGS)
+
+lint:
+	@$(INSTALL) go lint
+	.tools/bin/golangci-lint run ./...
+	shellcheck --severity=warning --exclude=SC2187 .ci/run $$(git ls-files '*.sh')
+	.tools/bin/oasdiff breaking --fail-on ERR .ci/released/openapi.json docs/openapi.json
+	.tools/bin/buf breaking --against .ci/released/protocols.binpb
+
+generate:
+	@$(INSTALL) go generate
+	.tools/bin/buf generate
+	infra/scripts/sqlc.sh
+	go run ./api/openapi >docs/openapi.json
+
+# At a release, this makes the API and the protocols what `make lint` guards from then on.
+baseline: generate
+	cp docs/openapi.json .ci/released/openapi.json
+	.tools/bin/buf build --exclude-source-info -o .ci/released/protocols.binpb
+
+install: build
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" bin/paddock bin/paddock-guest

@@ -1,0 +1,110 @@
+#!/usr/bin/env bash
+# Installs what is missing for a job, and does nothing if all is there.
+# Usage: infra/scripts/install.sh go|run|test|bench|lint|generate...
+# Debian's packages go to the system. Everything else goes to .tools, which git ignores.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+tools=$PWD/.tools
+export PATH=$tools/go/bin:$PATH
+
+go_release=1.26.8
+golangci_lint=github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+sqlc=github.com/sqlc-dev/sqlc/cmd/sqlc@v1.31.1
+oasdiff=github.com/oasdiff/oasdiff@v1.39.0
+buf=@bufbuild/buf@1.76.0
+seaweedfs=seaweedfs=4.18
+vault=vault=2.0.1
+
+say() { echo "==> $*" >&2; }
+
+as_root() { if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi; }
+
+debian() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "this is not Debian or Ubuntu, so install the equivalents of these yourself: $*"
+    return
+  fi
+  local package missing=()
+  for package in "$@"; do
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  say "installing ${missing[*]}"
+  # One broken third-party source should not stop an install from the others.
+  as_root apt-get update -qq || true
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -q --no-install-recommends -o DPkg::Lock::Timeout=300 "${missing[@]}" >&2
+}
+
+# Any Go, however old, can fetch a newer one as a module and check its sum.
+install_go() {
+  local wanted have source
+  wanted=$(awk '$1 == "go" { print $2 }' go.mod)
+  have=$(cd / && GOTOOLCHAIN=local go env GOVERSION 2>/dev/null || true)
+  if [ -n "$have" ] && printf '%s\n' "$wanted" "${have#go}" | sort -VC; then return; fi
+  command -v go >/dev/null || debian golang-go ca-certificates
+  say "fetching Go $go_release"
+  source=$(cd / && go mod download -json "golang.org/toolchain@v0.0.1-go$go_release.linux-amd64" | awk -F'"' '$2 == "Dir" { print $4 }')
+  mkdir -p "$tools"
+  rm -rf "$tools/go" "$tools/go.new"
+  cp -r --no-preserve=mode "$source" "$tools/go.new"
+  chmod -R +x "$tools/go.new/bin" "$tools/go.new/pkg/tool"
+  find "$tools/go.new" -name _go.mod -execdir cp _go.mod go.mod \;
+  mv "$tools/go.new" "$tools/go"
+}
+
+# pinned NAME PIN COMMAND... runs the command unless .tools has that pin already.
+pinned() {
+  local stamp=$tools/pins/$1 pin=$2
+  shift 2
+  [ "$(cat "$stamp" 2>/dev/null)" != "$pin" ] || return 0
+  say "installing $pin"
+  mkdir -p "$tools/pins" "$tools/bin"
+  "$@" >&2
+  echo "$pin" >"$stamp"
+}
+
+go_tool() { pinned "$1" "$2" env CGO_ENABLED=0 GOBIN="$tools/bin" go install "$2"; }
+
+install_buf() {
+  command -v npm >/dev/null || debian npm
+  pinned buf "$buf" npm install --prefix "$tools/npm" --no-audit --no-fund --ignore-scripts "$buf"
+  ln -sf ../npm/node_modules/.bin/buf "$tools/bin/buf"
+}
+
+conda() {
+  if command -v micromamba >/dev/null; then
+    pinned "$1" "$2" micromamba create -q -y -p "$tools/$1" -c conda-forge "$2"
+  else
+    say "micromamba is not installed, so $1 cannot be: its tests will skip, or fail if CI=true"
+  fi
+}
+
+for job in "$@"; do
+  case $job in
+  go) install_go ;;
+  run)
+    debian qemu-system-x86 mmdebstrap debian-archive-keyring ca-certificates e2fsprogs btrfs-progs mount
+    compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || debian postgresql
+    ;;
+  test)
+    debian curl python3 git iproute2
+    conda seaweedfs "$seaweedfs"
+    conda vault "$vault"
+    ;;
+  bench) debian runc busybox-static nginx-light ;;
+  lint)
+    debian shellcheck
+    go_tool golangci-lint "$golangci_lint"
+    go_tool oasdiff "$oasdiff"
+    install_buf
+    ;;
+  generate)
+    go_tool sqlc "$sqlc"
+    install_buf
+    ;;
+  *)
+    echo "unknown job: $job" >&2
+    exit 2
+    ;;
+  esac
+done
