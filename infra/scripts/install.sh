@@ -83,7 +83,7 @@ for job in "$@"; do
   case $job in
   go) install_go ;;
   run)
-    debian qemu-system-x86 mmdebstrap debian-archive-keyring ca-certificates e2fsprogs btrfs-progs mount
+    debian qemu-system-x86 mmdebstrap debian-archive-keyring ca-certificates e2fsprogs btrfs-progs xz-utils mount
     compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || debian postgresql
     ;;
   test)
