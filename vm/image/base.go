@@ -45,13 +45,24 @@ var mkfsOptions = []string{"-q", "-b", "4096", "-I", "256", "-i", "16384", "-m",
 // the guest grows to fill its disk. It holds Debian 13 with bash, git, curl,
 // Python, pip, Node.js and npm, and the user "user", who may sudo.
 func (c Cache) Base(ctx context.Context) (Image, error) {
-	return c.get(ctx, recipe{kind: "base", inputs: slices.Concat([]string{suite}, baseOptions, mkfsOptions), build: c.buildBase})
+	mirrors, err := mirrorOptions()
+	if err != nil {
+		return Image{}, err
+	}
+	options := slices.Concat(baseOptions, mirrors, []string{askRegistries})
+	return c.get(ctx, recipe{
+		kind: "base", inputs: slices.Concat([]string{suite}, options, mkfsOptions),
+		build: func(ctx context.Context, out, scratch string) error { return c.buildBase(ctx, options, out, scratch) },
+	})
 }
 
-func (c Cache) buildBase(ctx context.Context, out, scratch string) error {
+func (c Cache) buildBase(ctx context.Context, options []string, out, scratch string) error {
 	c.progress("installing Debian 13 for the base image")
-	root, err := c.bootstrap(ctx, scratch, baseOptions)
+	root, err := c.bootstrap(ctx, scratch, options)
 	if err != nil {
+		return err
+	}
+	if err := os.Rename(filepath.Join(root, registriesFile), filepath.Join(out, registriesFile)); err != nil {
 		return err
 	}
 	c.progress("writing the base image")

@@ -1,6 +1,6 @@
 // Package network gives a guest a network that leads nowhere: a namespace that
-// holds only loopback and the guest's tap. The host reaches the guest from
-// inside the namespace, and the guest reaches nothing.
+// holds only loopback and the guest's tap. The host reaches the guest from inside
+// the namespace, and the guest reaches only the sockets that Listen opens there.
 package network
 
 import (

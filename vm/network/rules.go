@@ -11,8 +11,9 @@ import (
 )
 
 const (
-	loopbackIndex = 1 // in every namespace
-	sourceOffset  = 12
+	loopbackIndex    = 1 // in every namespace
+	sourceOffset     = 12
+	statusRedirected = 1 << 5 // IPS_DST_NAT
 	// minBurstBytes lets the largest segment through a throttle.
 	minBurstBytes = 256 << 10
 )
@@ -25,12 +26,13 @@ var (
 // isolate sets the rules of the calling thread's namespace. They come before
 // routing, which would drop in silence what is not addressed to the host.
 func isolate() error {
-	return addChains("paddock", chain{"guest", nftables.ChainHookPrerouting, [][]expr.Any{
+	return addChains("paddock", intercept(), chain{"guest", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, [][]expr.Any{
 		slices.Concat(meta(expr.MetaKeyIIF, expr.CmpOpEq, binaryutil.NativeEndian.PutUint32(loopbackIndex)), accept),
 		slices.Concat(meta(expr.MetaKeyNFPROTO, expr.CmpOpNeq, []byte{unix.NFPROTO_IPV4}), drop),
 		slices.Concat(forgedSource(), drop),
-		slices.Concat(isReply(), accept),
-		append(meta(expr.MetaKeyL4PROTO, expr.CmpOpEq, []byte{unix.IPPROTO_TCP}), &expr.Reject{Type: unix.NFT_REJECT_TCP_RST}),
+		slices.Concat(tracked(expr.CtKeySTATE, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), accept),
+		slices.Concat(tracked(expr.CtKeySTATUS, statusRedirected), accept),
+		append(protocol(unix.IPPROTO_TCP), &expr.Reject{Type: unix.NFT_REJECT_TCP_RST}),
 		{&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_PORT_UNREACH}},
 	}})
 }
@@ -44,13 +46,14 @@ func (n Namespace) Throttle(bytesPerSecond int64) error {
 	}}, drop...)}
 	return n.Do(func() error {
 		return addChains("throttle",
-			chain{"from-guest", nftables.ChainHookInput, rules},
-			chain{"to-guest", nftables.ChainHookOutput, rules})
+			chain{"from-guest", nftables.ChainTypeFilter, nftables.ChainHookInput, rules},
+			chain{"to-guest", nftables.ChainTypeFilter, nftables.ChainHookOutput, rules})
 	})
 }
 
 type chain struct {
 	name  string
+	kind  nftables.ChainType
 	hook  *nftables.ChainHook
 	rules [][]expr.Any
 }
@@ -65,15 +68,17 @@ func addChains(tableName string, chains ...chain) error {
 	defer func() { go conn.CloseLasting() }() //nolint:errcheck // nothing is left to send
 	table := conn.AddTable(&nftables.Table{Family: nftables.TableFamilyINet, Name: tableName})
 	for _, c := range chains {
-		added := conn.AddChain(&nftables.Chain{
-			Table: table, Name: c.name, Type: nftables.ChainTypeFilter, Hooknum: c.hook, Priority: nftables.ChainPriorityFilter,
-		})
+		priority := nftables.ChainPriorityFilter
+		if c.kind == nftables.ChainTypeNAT {
+			priority = nftables.ChainPriorityNATDest
+		}
+		added := conn.AddChain(&nftables.Chain{Table: table, Name: c.name, Type: c.kind, Hooknum: c.hook, Priority: priority})
 		for _, rule := range c.rules {
 			conn.AddRule(&nftables.Rule{Table: table, Chain: added, Exprs: rule})
 		}
 	}
 	if err := conn.Flush(); err != nil {
-		return fmt.Errorf("set nftables rules (the kernel needs nf_tables, nft_ct, nft_limit and nft_reject_inet): %w", err)
+		return fmt.Errorf("set nftables rules (the kernel needs nf_tables, nft_ct, nft_limit, nft_chain_nat, nft_redir and nft_reject_inet): %w", err)
 	}
 	return nil
 }
@@ -89,14 +94,16 @@ func forgedSource() []expr.Any {
 	}
 }
 
-// isReply matches what belongs to a known connection. The guest's first packet is
-// always refused, so every known connection was made by the host.
-func isReply() []expr.Any {
+func protocol(number byte) []expr.Any {
+	return meta(expr.MetaKeyL4PROTO, expr.CmpOpEq, []byte{number})
+}
+
+// tracked matches a packet whose connection has one of some bits in its state or status.
+func tracked(key expr.CtKey, bits uint32) []expr.Any {
 	zero := make([]byte, 4)
-	known := binaryutil.NativeEndian.PutUint32(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)
 	return []expr.Any{
-		&expr.Ct{Key: expr.CtKeySTATE, Register: 1},
-		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: known, Xor: zero},
+		&expr.Ct{Key: key, Register: 1},
+		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: binaryutil.NativeEndian.PutUint32(bits), Xor: zero},
 		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: zero},
 	}
 }
