@@ -64,7 +64,7 @@ func (k kit) compile(ctx context.Context, p plan) error {
 		{"build", "-ldflags=-s -w", "-o", k.path(binDir, "paddock-guest"), "paddock/cmd/paddock-guest"},
 	}
 	for _, name := range p.Suites {
-		builds = append(builds, []string{"test", "-c", "-o", k.suiteProgram(name), "paddock/" + suites[name]})
+		builds = append(builds, []string{"test", "-c", "-o", k.suiteProgram(name), suites[name].pkg})
 		if name == "e2e" {
 			builds = append(builds, []string{"build", "-o", k.path(binDir, "paddock"), "paddock/cmd/paddock"})
 		}

@@ -1,6 +1,6 @@
 // Package kvmlab runs the tests that need Firecracker. On a host with usable KVM
 // it runs them directly. Elsewhere it runs them in the lab: an emulated machine
-// whose CPU has AMD's virtualization extensions, and which is so a real KVM host.
+// whose CPU has AMD's virtualization extensions, and which can therefore be a real KVM host.
 package kvmlab
 
 import (
@@ -59,27 +59,33 @@ func Run(ctx context.Context, o Options, out io.Writer) (code int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	place := "on this host's KVM"
-	if noKVM := vm.KVMUsable(); noKVM == nil {
-		code, err = k.execute(ctx, o.CacheDir, out)
-	} else {
-		place = "in the lab"
+	place, run := "on this host's KVM", k.here(p.Pattern, o.CacheDir)
+	if noKVM := vm.KVMUsable(); noKVM != nil {
 		fmt.Fprintf(out, "kvmlab: using the lab, because %v\n", noKVM)
-		code, err = runInLab(ctx, k, o.CacheDir, out)
+		l, err := prepareLab(ctx, k, o.CacheDir, out)
+		if err != nil {
+			return 0, err
+		}
+		place, run = "in the lab", l.run
 	}
+	code, err = p.execute(ctx, run, out)
 	if err == nil {
 		fmt.Fprintf(out, "kvmlab: Firecracker %s was tested %s; %s in all\n", binaries.Version, place, since(started))
 	}
 	return code, err
 }
 
-// RunInside is the part of Run that the lab itself runs, on the kit in dir.
-func RunInside(ctx context.Context, dir string, out io.Writer) (code int, err error) {
+// RunInside is the part of Run that a lab itself runs: one suite of the kit in dir.
+func RunInside(ctx context.Context, dir, suite string, out io.Writer) (code int, err error) {
 	if err := vm.KVMUsable(); err != nil {
 		return 0, fmt.Errorf("the lab has no KVM: %w", err)
 	}
 	k := kit(dir)
-	return k.execute(ctx, k.path(imagesDir), out)
+	p, err := k.plan()
+	if err != nil {
+		return 0, err
+	}
+	return k.here(p.Pattern, k.path(imagesDir))(ctx, suite, func(line string) { fmt.Fprintln(out, line) })
 }
 
 func since(start time.Time) time.Duration { return time.Since(start).Round(time.Second) }

@@ -2,7 +2,6 @@ package kvmlab
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"os"
 	"strings"
@@ -12,7 +11,7 @@ import (
 )
 
 // scriptedKit returns a kit whose suites are shell scripts, in the order of SuiteNames.
-func scriptedKit(t *testing.T, scripts ...string) kit {
+func scriptedKit(t *testing.T, scripts ...string) (kit, plan) {
 	t.Helper()
 	if os.Geteuid() != 0 {
 		if os.Getenv("CI") == "true" {
@@ -21,16 +20,15 @@ func scriptedKit(t *testing.T, scripts ...string) kit {
 		t.Skip("needs root")
 	}
 	k := kit(t.TempDir())
-	p := plan{Suites: SuiteNames()[:len(scripts)], Pattern: "it's $a pattern"}
-	text, err := json.Marshal(p)
-	err = errors.Join(err, os.Mkdir(k.path(binDir), 0o755), os.Mkdir(k.path(tmpDir), 0o755), os.WriteFile(k.path(planFile), text, 0o644))
+	p := plan{Suites: SuiteNames()[:len(scripts)]}
+	err := errors.Join(os.Mkdir(k.path(binDir), 0o755), os.Mkdir(k.path(tmpDir), 0o755))
 	for i, name := range p.Suites {
 		err = errors.Join(err, os.WriteFile(k.suiteProgram(name), []byte("#!/bin/sh\n"+scripts[i]), 0o755))
 	}
 	if err != nil {
 		t.Fatal(err)
 	}
-	return k
+	return k, p
 }
 
 func TestExecute(t *testing.T) {
@@ -45,14 +43,17 @@ func TestExecute(t *testing.T) {
 		{"parents are not cases", []string{pass + "echo '    --- PASS: TestA/b (0.00s)'; echo '    --- PASS: TestA/c (0.00s)'"}, 0, "2 passed, 0 failed"},
 		{"a failed subtest counts once", []string{"echo '--- FAIL: TestA (1.00s)'; echo '    --- FAIL: TestA/b (1.00s)'; exit 1"}, 1, "0 passed, 1 failed"},
 		{"a parent fails alone", []string{"echo '--- FAIL: TestA (1.00s)'; echo '    --- PASS: TestA/b (1.00s)'; exit 1"}, 1, "1 passed, 1 failed"},
-		{"a crash, then the next suite", []string{"echo panic >&2; exit 2", pass}, 2, "panic\nkvmlab: suite e2e"},
+		{"a crash spares the other suite", []string{"echo panic >&2; exit 2", pass}, 2, "1 passed"},
+		{"errors are shown", []string{"echo panic >&2; exit 2"}, 2, "contract | panic\n"},
+		{"one suite is empty", []string{pass, "echo PASS"}, 1, "the suite driver ran no test"},
 		{"a skip", []string{pass + "echo '--- SKIP: TestB (0.00s)'"}, 1, "1 skipped (a skip is a failure"},
 		{"nothing ran", []string{"echo PASS"}, 1, "no test ran"},
-		{"settings", []string{pass + `echo "$2 $CI $PADDOCK_IMAGE_CACHE ${FIRECRACKER_DIR##*/} ${TMPDIR##*/}"`}, 0, "-test.run=it's $a pattern true /images bin tmp"},
+		{"settings", []string{pass + `echo "$3 $CI $PADDOCK_IMAGE_CACHE ${FIRECRACKER_DIR##*/} ${TMPDIR##*/}"`}, 0, "-test.run=it's $a pattern true /images bin tmp"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			var out strings.Builder
-			code, err := scriptedKit(t, c.scripts...).execute(t.Context(), "/images", &out)
+			k, p := scriptedKit(t, c.scripts...)
+			code, err := p.execute(t.Context(), k.here("it's $a pattern", "/images"), &out)
 			if err != nil || code != c.code || !strings.Contains(out.String(), c.says) {
 				t.Errorf("execute = %d, %v; want %d and %q in:\n%s", code, err, c.code, c.says, &out)
 			}
@@ -74,14 +75,14 @@ func (c cancelOn) Write(p []byte) (int, error) {
 }
 
 func TestAnInterruptedSuiteLeavesNoProcessOrMount(t *testing.T) {
-	k := scriptedKit(t, `set -e
+	k, p := scriptedKit(t, `set -e
 		mkdir mounted; mount -t tmpfs none mounted; touch mounted/file
 		exec 3>lock; flock 3
 		setsid sleep 600 >/dev/null 2>&1 &
 		echo ready; sleep 600`)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	if _, err := k.execute(ctx, "", cancelOn{"ready\n", cancel}); !errors.Is(err, context.Canceled) {
+	if _, err := p.execute(ctx, k.here("", ""), cancelOn{"contract | ready\n", cancel}); !errors.Is(err, context.Canceled) {
 		t.Fatalf("execute = %v", err)
 	}
 	if err := os.Remove(k.path(tmpDir, "mounted")); err != nil {
@@ -99,7 +100,7 @@ func TestAnInterruptedSuiteLeavesNoProcessOrMount(t *testing.T) {
 
 func TestLabConsole(t *testing.T) {
 	var out strings.Builder
-	console := labConsole{out: &out}
+	console := labConsole{each: func(line string) { out.WriteString(line + "\n") }}
 	console.observe("Kernel panic")
 	if _, err := console.exitCode(); err == nil {
 		t.Error("a lab that printed no exit code is taken to have ended well")

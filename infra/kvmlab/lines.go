@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -47,13 +48,13 @@ func (t *tally) observe(suite, line string) {
 	}
 	child := result{verdict: match[1], name: suite + "/" + match[2]}
 	// A test's line comes before those of its subtests.
-	kept := t.results[:0]
-	for _, r := range t.results {
-		if !strings.HasPrefix(child.name, r.name+"/") || r.verdict != "PASS" && r.verdict != child.verdict {
-			kept = append(kept, r)
-		}
-	}
-	t.results = append(kept, child) //nolint:gocritic // kept is t.results, filtered in place
+	t.results = append(slices.DeleteFunc(t.results, func(r result) bool {
+		return strings.HasPrefix(child.name, r.name+"/") && (r.verdict == "PASS" || r.verdict == child.verdict)
+	}), child)
+}
+
+func (t *tally) has(suite string) bool {
+	return slices.ContainsFunc(t.results, func(r result) bool { return strings.HasPrefix(r.name, suite+"/") })
 }
 
 // summary is ok if some case ran, and every case passed.

@@ -1,7 +1,6 @@
 package kvmlab
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"regexp"
@@ -9,27 +8,32 @@ import (
 	"strings"
 )
 
-// suites gives the package of each suite, below the module's root.
-var suites = map[string]string{
-	"driver": "vm/firecracker",
-	"e2e":    "e2e",
+// A suite is the tests of one package that match a pattern. Each gets a lab of its own.
+type suite struct {
+	pkg     string
+	pattern string
+	// skip keeps a caller's pattern from reaching another suite of the same package.
+	skip string
 }
 
-// defaultPattern matches the tests of a suite's package that need Firecracker.
-const defaultPattern = "^TestFirecracker"
+var suites = map[string]suite{
+	"contract": {pkg: "paddock/vm/firecracker", pattern: "^TestFirecrackerContract", skip: "^TestFirecrackerDriver"},
+	"driver":   {pkg: "paddock/vm/firecracker", pattern: "^TestFirecrackerDriver", skip: "^TestFirecrackerContract"},
+	"e2e":      {pkg: "paddock/e2e", pattern: "^TestFirecracker"},
+}
 
-// SuiteNames lists the suites, in the order in which they run.
+// SuiteNames lists the suites, in the order in which they start.
 func SuiteNames() []string { return slices.Sorted(maps.Keys(suites)) }
 
 // A plan is what one run tests.
 type plan struct {
 	Suites  []string `json:"suites"`
-	Pattern string   `json:"pattern"`
+	Pattern string   `json:"pattern"` // replaces each suite's own, if set
 }
 
 func newPlan(names []string, pattern string) (plan, error) {
 	for _, name := range names {
-		if suites[name] == "" {
+		if _, ok := suites[name]; !ok {
 			return plan{}, fmt.Errorf("there is no suite %q: pick from %s", name, strings.Join(SuiteNames(), ", "))
 		}
 	}
@@ -39,5 +43,5 @@ func newPlan(names []string, pattern string) (plan, error) {
 	if len(names) == 0 {
 		names = SuiteNames()
 	}
-	return plan{Suites: names, Pattern: cmp.Or(pattern, defaultPattern)}, nil
+	return plan{Suites: slices.Compact(slices.Sorted(slices.Values(names))), Pattern: pattern}, nil
 }

@@ -42,8 +42,8 @@ func run() int {
 	switch {
 	case flag.NArg() > 0:
 		err = fmt.Errorf("unexpected argument %q", flag.Arg(0))
-	case *inside != "":
-		code, err = kvmlab.RunInside(ctx, *inside, os.Stdout)
+	case *inside != "" && len(o.Suites) == 1:
+		code, err = kvmlab.RunInside(ctx, *inside, o.Suites[0], os.Stdout)
 	case o.FirecrackerDir == "":
 		err = errors.New("give --firecracker-dir, a folder that holds firecracker and jailer")
 	default:

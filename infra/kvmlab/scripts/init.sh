@@ -15,8 +15,8 @@ export PATH=/usr/sbin:/usr/bin HOME=/root TMPDIR=/lab/tmp
 	modprobe -a kvm-amd tun loop btrfs nf_tables
 	chmod 666 /dev/net/tun
 	busybox ip link set lo up
-	mount -t btrfs -o noatime "$(blkid -t TYPE=btrfs -o device)" /lab
-	exec /lab/bin/kvmlab --inside /lab
+	mount -t btrfs -o noatime,nodatasum "$(blkid -t TYPE=btrfs -o device)" /lab
+	exec /lab/bin/kvmlab --inside /lab --suite "$SUITE"
 )
 echo "kvmlab-exit-code: $?"
 busybox reboot -f
