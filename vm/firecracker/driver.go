@@ -41,8 +41,9 @@ type Options struct {
 
 // Driver implements vm.Driver.
 type Driver struct {
-	binaries release.Binaries
-	diffs    bool
+	binaries   release.Binaries
+	diffs      bool
+	kernelArgs string
 }
 
 // New checks the binaries as release.Inspect does. Whether the host can run
@@ -52,7 +53,7 @@ func New(o Options) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Driver{binaries: binaries, diffs: !o.FullSnapshots}, nil
+	return &Driver{binaries: binaries, diffs: !o.FullSnapshots, kernelArgs: args}, nil
 }
 
 // Name implements vm.Driver.
@@ -83,18 +84,18 @@ func (d *Driver) Boot(ctx context.Context, spec vm.Spec, kernel, initramfs strin
 	if err != nil {
 		return nil, err
 	}
-	if err := v.boot(ctx); err != nil {
+	if err := v.boot(ctx, d.kernelArgs); err != nil {
 		return nil, v.explain(ctx, err)
 	}
 	return v, nil
 }
 
-func (v *microVM) boot(ctx context.Context) error {
+func (v *microVM) boot(ctx context.Context, args string) error {
 	size, limits := v.spec.Size, v.spec.Limits
 	if err := v.api.SetMachine(ctx, fcapi.Machine{VCPUs: size.VCPUs, MemoryMiB: size.MemoryMiB, TrackDirtyPages: v.diffs}); err != nil {
 		return err
 	}
-	if err := v.api.SetBootSource(ctx, fcapi.BootSource{Kernel: kernelFile, Initramfs: initramfsFile, Args: kernelArgs}); err != nil {
+	if err := v.api.SetBootSource(ctx, fcapi.BootSource{Kernel: kernelFile, Initramfs: initramfsFile, Args: args}); err != nil {
 		return err
 	}
 	// The drive is not marked as the root: the agent in the initramfs mounts it.

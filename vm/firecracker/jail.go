@@ -69,12 +69,12 @@ func CheckVolume(dir string) error {
 
 func (j jail) path(name string) string { return filepath.Join(j.spec.Dir, jailLink, name) }
 
-// command starts the jailer. It gets no cgroup or network namespace to join,
-// since it starts inside both. Seccomp is on unless a flag turns it off.
+// command starts the jailer. It is given no cgroup, and no PID or network
+// namespace, since it starts inside them. Seccomp is on unless a flag turns it off.
 func (j jail) command(binaries release.Binaries) vm.Command {
 	uid := strconv.Itoa(j.spec.UID)
 	largestFile := max(j.spec.Size.DiskBytes(), j.spec.Size.MemoryBytes())
-	return vm.Command{AsRoot: true, Argv: []string{
+	return vm.Command{AsRoot: true, OwnPIDNamespace: true, Argv: []string{
 		binaries.Jailer,
 		"--id", j.spec.ID,
 		"--exec-file", binaries.Firecracker,

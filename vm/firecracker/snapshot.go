@@ -111,13 +111,15 @@ func copyChangedPages(ctx context.Context, out, in *os.File, size int64) error {
 		if err := errors.Join(ctx.Err(), haveErr, wantErr); err != nil {
 			return fmt.Errorf("compare the memory with its parent at byte %d: %w", offset, err)
 		}
-		for start, end := 0, 0; start < compareBytes; start = end + pageBytes {
-			for end = start; end < compareBytes && differs(end); {
+		for start := 0; start < compareBytes; {
+			end := start
+			for end < compareBytes && differs(end) {
 				end += pageBytes
 			}
 			if _, err := out.WriteAt(want[start:end], offset+int64(start)); err != nil {
 				return err
 			}
+			start = end + pageBytes
 		}
 	}
 	return nil
