@@ -36,6 +36,8 @@ type Command struct {
 	AsRoot bool
 	// Group is a supplementary group for the VMM, or 0 for none.
 	Group int
+	// OwnPIDNamespace makes the VMM the only process that it can name.
+	OwnPIDNamespace bool
 }
 
 // A Process is a VMM that outlives the program that started it. It is held by
@@ -63,7 +65,11 @@ func StartProcess(spec Spec, c Command) (*Process, error) {
 		argv = unprivileged(spec.UID, c.Group, argv...)
 	}
 	cmd := &exec.Cmd{Args: argv, Stdout: output, Stderr: output, ExtraFiles: c.Files}
-	p, err := spawn(spec, cmd)
+	var namespaces uintptr
+	if c.OwnPIDNamespace {
+		namespaces = syscall.CLONE_NEWPID
+	}
+	p, err := spawn(spec, cmd, namespaces)
 	if err != nil {
 		return nil, fmt.Errorf("start %s: %w", c.Argv[0], err)
 	}
@@ -84,7 +90,7 @@ func startConsole(spec Spec) (*os.File, error) {
 	}
 	defer r.Close()
 	cmd := &exec.Cmd{Args: unprivileged(spec.UID, 0, "tail", "-c", strconv.Itoa(consoleBytes)), Stdin: r, Stdout: log}
-	p, err := spawn(spec, cmd)
+	p, err := spawn(spec, cmd, 0)
 	if err != nil {
 		w.Close()
 		return nil, err
@@ -105,11 +111,11 @@ func unprivileged(uid, group int, argv ...string) []string {
 	return append([]string{"setpriv", "--reuid=" + id, "--regid=" + id, groups, "--no-new-privs", "--"}, argv...)
 }
 
-func spawn(spec Spec, cmd *exec.Cmd) (*Process, error) {
+func spawn(spec Spec, cmd *exec.Cmd, namespaces uintptr) (*Process, error) {
 	pidfd := -1
 	cmd.Dir = "/"
 	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd, Cloneflags: namespaces}
 	if err := network.At(spec.Netns).Do(func() error { return spec.Cgroup.Start(cmd) }); err != nil {
 		return nil, err
 	}

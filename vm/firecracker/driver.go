@@ -53,7 +53,7 @@ func New(o Options) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Driver{binaries: binaries, diffs: !o.FullSnapshots, kernelArgs: args}, nil
+	return &Driver{binaries: binaries, diffs: !o.FullSnapshots, kernelArgs: kernelArgs}, nil
 }
 
 // Name implements vm.Driver.

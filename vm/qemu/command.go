@@ -59,9 +59,14 @@ func (d *Driver) kernelArgs() string {
 	if d.noKVM == nil {
 		return args
 	}
+	return args + " " + EmulatedKernelArgs()
+}
+
+// EmulatedKernelArgs is what to add to the command line of a kernel that runs emulated.
+func EmulatedKernelArgs() string {
 	// Emulation protects nothing, so the guest need not pay for defences. Random
 	// addresses cost the most: every program would be translated anew at each start.
-	args += " mitigations=off init_on_alloc=0 norandmaps"
+	args := "mitigations=off init_on_alloc=0 norandmaps"
 	// Nor can a guest time its clocks on a busy host. Its TSC is the host's, whose
 	// rate in MHz is half the host's BogoMIPS.
 	args += " no_timer_check tsc=reliable"
