@@ -3,6 +3,7 @@
 package tenants
 
 import (
+	"regexp"
 	"slices"
 	"time"
 
@@ -22,6 +23,8 @@ type Caller struct {
 	ExpiresAt *time.Time `json:"expires_at,omitempty"` // nil means never
 	IP        string     `json:"ip,omitempty"`
 	Request   id.Request `json:"request,omitempty"`
+
+	EgressProfiles []string `json:"egress_profiles,omitempty"` // those that it may use; empty means all
 }
 
 // System is Paddock acting by itself within a tenant, as when a deadline passes.
@@ -37,6 +40,25 @@ func Operator(tenant id.Tenant) Caller {
 // Has reports whether the caller holds a scope. No scope implies another.
 func (c Caller) Has(scope Scope) bool {
 	return slices.Contains(c.Scopes, scope)
+}
+
+// MayUseProfile reports whether the caller may give a sandbox an egress profile.
+func (c Caller) MayUseProfile(name string) bool {
+	return len(c.EgressProfiles) == 0 || slices.Contains(c.EgressProfiles, name)
+}
+
+// MaxProfileNameBytes is the longest name that an egress profile may have.
+const MaxProfileNameBytes = 64
+
+var profileName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
+
+// CheckProfileName refuses a name that no egress profile can have.
+func CheckProfileName(name string) error {
+	if len(name) > MaxProfileNameBytes || !profileName.MatchString(name) {
+		return fault.Invalidf("%.80q cannot name an egress profile: use up to %d letters, digits, -, _ and ., starting with a letter or digit",
+			name, MaxProfileNameBytes)
+	}
+	return nil
 }
 
 // Scope returns the rows that the caller may reach, for db.InTenant.

@@ -49,7 +49,7 @@ func callerOf(row queries.ApiKey, err error) (tenants.Caller, error) {
 	}
 	return tenants.Caller{
 		Tenant: row.TenantID, Key: row.ID, Actor: "key:" + string(row.ID), Subject: row.Subject,
-		Scopes: convert[tenants.Scope](row.Scopes), ExpiresAt: row.ExpiresAt,
+		Scopes: convert[tenants.Scope](row.Scopes), ExpiresAt: row.ExpiresAt, EgressProfiles: profilesOf(row),
 	}, nil
 }
 

@@ -19,9 +19,10 @@ import (
 // The limits. Revoked and expired keys do not count, and creates that run at
 // the same moment may together pass a count by a few.
 const (
-	MaxNameBytes  = 128
-	MaxPerTenant  = 100_000
-	MaxPerSubject = 1000
+	MaxNameBytes      = 128
+	MaxPerTenant      = 100_000
+	MaxPerSubject     = 1000
+	MaxEgressProfiles = 100
 
 	maxExpiryYear = 9000 // leaves room below what JSON can spell, in any time zone
 )
@@ -34,6 +35,8 @@ type Spec struct {
 	Scopes    []tenants.Scope
 	Subject   string
 	ExpiresAt *time.Time
+
+	EgressProfiles []string // need not exist yet; empty inherits
 }
 
 // Created is a new key, with the secret that is shown only now.
@@ -42,8 +45,8 @@ type Created struct {
 	Secret Secret
 }
 
-// Create makes a key that is no wider than its maker in scopes, subject or
-// expiry. A replay gives the same secret again, to the same maker only.
+// Create makes a key that is no wider than its maker in scopes, subject, egress
+// profiles or expiry. A replay gives the same secret again, to the same maker only.
 func (s *Service) Create(ctx context.Context, caller tenants.Caller, spec Spec, once idempotency.Key) (Created, error) {
 	once = once.About(spec.Subject)
 	var created Created
@@ -89,6 +92,7 @@ func issue(ctx context.Context, tx pgx.Tx, caller tenants.Caller, keyID id.Key, 
 	row, err := q.Insert(ctx, queries.InsertParams{
 		ID: keyID, TenantID: caller.Tenant, Subject: spec.Subject, Name: spec.Name, Scopes: convert[string](spec.Scopes),
 		Hash: secret.hash(), Hint: secret.hint(), CreatedBy: caller.Actor, ExpiresAt: spec.ExpiresAt,
+		EgressProfiles: spec.EgressProfiles,
 	})
 	if err != nil {
 		return Created{}, err
@@ -138,6 +142,9 @@ func (spec Spec) within(maker tenants.Caller) (Spec, error) {
 	if spec.Scopes, err = scopesWithin(maker, spec.Scopes); err != nil {
 		return Spec{}, err
 	}
+	if spec.EgressProfiles, err = profilesWithin(maker, spec.EgressProfiles); err != nil {
+		return Spec{}, err
+	}
 	spec.ExpiresAt, err = expiryWithin(maker, spec.ExpiresAt)
 	return spec, err
 }
@@ -159,6 +166,24 @@ func scopesWithin(maker tenants.Caller, asked []tenants.Scope) ([]tenants.Scope,
 		}
 	}
 	return slices.DeleteFunc(all, func(scope tenants.Scope) bool { return !slices.Contains(asked, scope) }), nil
+}
+
+func profilesWithin(maker tenants.Caller, asked []string) ([]string, error) {
+	if len(asked) == 0 {
+		return maker.EgressProfiles, nil
+	}
+	if len(asked) > MaxEgressProfiles {
+		return nil, fault.Invalidf("egress_profiles has %d names; the limit is %d", len(asked), MaxEgressProfiles)
+	}
+	for _, name := range asked {
+		if err := tenants.CheckProfileName(name); err != nil {
+			return nil, err
+		}
+		if !maker.MayUseProfile(name) {
+			return nil, fault.New(fault.Forbidden, "wider_key", "this key may not use the egress profile %s, so it cannot grant it", name)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(asked))), nil
 }
 
 func expiryWithin(maker tenants.Caller, asked *time.Time) (*time.Time, error) {

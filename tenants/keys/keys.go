@@ -31,6 +31,8 @@ type Key struct {
 	ExpiresAt  *time.Time
 	LastUsedAt *time.Time // to within a minute
 	RevokedAt  *time.Time
+
+	EgressProfiles []string // those that it may use; empty means all
 }
 
 // Service manages API keys. Every method that takes a caller needs keys:write.
@@ -119,7 +121,15 @@ func fromRow(row queries.ApiKey) Key {
 		ID: row.ID, Name: row.Name, Hint: row.Hint, Scopes: convert[tenants.Scope](row.Scopes), Subject: row.Subject,
 		CreatedBy: row.CreatedBy, CreatedAt: row.CreatedAt,
 		ExpiresAt: row.ExpiresAt, LastUsedAt: row.LastUsedAt, RevokedAt: row.RevokedAt,
+		EgressProfiles: profilesOf(row),
 	}
+}
+
+func profilesOf(row queries.ApiKey) []string {
+	if len(row.EgressProfiles) == 0 {
+		return nil
+	}
+	return row.EgressProfiles
 }
 
 func convert[To, From ~string](from []From) []To {

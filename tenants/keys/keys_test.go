@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -126,13 +127,19 @@ func TestLastUseIsNotedOnceAMinute(t *testing.T) {
 func TestAKeyNeverMakesAWiderOne(t *testing.T) {
 	f := setUp(t)
 	hour := time.Now().Add(time.Hour)
-	_, narrow := f.make(f.admin, keys.Spec{Subject: "ann", ExpiresAt: &hour, Scopes: []tenants.Scope{tenants.SandboxesRead, tenants.KeysWrite}})
+	_, narrow := f.make(f.admin, keys.Spec{
+		Subject: "ann", ExpiresAt: &hour, Scopes: []tenants.Scope{tenants.SandboxesRead, tenants.KeysWrite},
+		EgressProfiles: []string{"none", "ci", "none"},
+	})
 	refusals := []struct {
 		spec keys.Spec
 		code string
 	}{
 		{keys.Spec{Scopes: []tenants.Scope{tenants.SandboxesWrite}}, "wider_key"},
 		{keys.Spec{ExpiresAt: new(hour.Add(time.Second))}, "wider_key"},
+		{keys.Spec{EgressProfiles: []string{"ci", "open"}}, "wider_key"},
+		{keys.Spec{EgressProfiles: []string{""}}, "invalid_request"},
+		{keys.Spec{EgressProfiles: slices.Repeat([]string{"ci"}, keys.MaxEgressProfiles+1)}, "invalid_request"},
 		{keys.Spec{Subject: "bob"}, "wrong_subject"},
 		{keys.Spec{Scopes: []tenants.Scope{"root"}}, "invalid_request"},
 		{keys.Spec{Scopes: []tenants.Scope{}}, "invalid_request"},
@@ -147,11 +154,15 @@ func TestAKeyNeverMakesAWiderOne(t *testing.T) {
 	if events := must(audit.New(f.db).List(t.Context(), f.admin, audit.Filter{Subject: "ann"}, 0)).Items; len(events) != 1+len(refusals) {
 		t.Errorf("audited: %+v", events)
 	}
-	for _, spec := range []keys.Spec{{}, {ExpiresAt: &hour}} {
+	for _, spec := range []keys.Spec{{}, {ExpiresAt: &hour, EgressProfiles: []string{}}} {
 		_, child := f.make(narrow, spec)
-		if child.Subject != "ann" || !child.ExpiresAt.Equal(*narrow.ExpiresAt) || !cmp.Equal(child.Scopes, narrow.Scopes) {
+		if child.Subject != "ann" || !child.ExpiresAt.Equal(*narrow.ExpiresAt) || !cmp.Equal(child.Scopes, narrow.Scopes) ||
+			!cmp.Equal(child.EgressProfiles, []string{"ci", "none"}) {
 			t.Errorf("%+v made %+v", narrow, child)
 		}
+	}
+	if key, child := f.make(narrow, keys.Spec{EgressProfiles: []string{"ci"}}); child.MayUseProfile("none") || !cmp.Equal(key.EgressProfiles, []string{"ci"}) {
+		t.Errorf("a key for one profile is %+v", child)
 	}
 }
 

@@ -36,7 +36,7 @@ func (q *Queries) CountLive(ctx context.Context, arg CountLiveParams) (CountLive
 }
 
 const get = `-- name: Get :one
-SELECT id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at FROM api_keys WHERE id = $1
+SELECT id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles FROM api_keys WHERE id = $1
 `
 
 func (q *Queries) Get(ctx context.Context, argID id.Key) (ApiKey, error) {
@@ -55,26 +55,28 @@ func (q *Queries) Get(ctx context.Context, argID id.Key) (ApiKey, error) {
 		&i.ExpiresAt,
 		&i.LastUsedAt,
 		&i.RevokedAt,
+		&i.EgressProfiles,
 	)
 	return i, err
 }
 
 const insert = `-- name: Insert :one
-INSERT INTO api_keys (id, tenant_id, subject, name, scopes, hash, hint, created_by, expires_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
-RETURNING id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at
+INSERT INTO api_keys (id, tenant_id, subject, name, scopes, hash, hint, created_by, expires_at, egress_profiles)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, coalesce($10::text[], '{}'))
+RETURNING id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles
 `
 
 type InsertParams struct {
-	ID        id.Key
-	TenantID  id.Tenant
-	Subject   string
-	Name      string
-	Scopes    []string
-	Hash      []byte
-	Hint      string
-	CreatedBy string
-	ExpiresAt *time.Time
+	ID             id.Key
+	TenantID       id.Tenant
+	Subject        string
+	Name           string
+	Scopes         []string
+	Hash           []byte
+	Hint           string
+	CreatedBy      string
+	ExpiresAt      *time.Time
+	EgressProfiles []string
 }
 
 func (q *Queries) Insert(ctx context.Context, arg InsertParams) (ApiKey, error) {
@@ -88,6 +90,7 @@ func (q *Queries) Insert(ctx context.Context, arg InsertParams) (ApiKey, error) 
 		arg.Hint,
 		arg.CreatedBy,
 		arg.ExpiresAt,
+		arg.EgressProfiles,
 	)
 	var i ApiKey
 	err := row.Scan(
@@ -103,12 +106,13 @@ func (q *Queries) Insert(ctx context.Context, arg InsertParams) (ApiKey, error) 
 		&i.ExpiresAt,
 		&i.LastUsedAt,
 		&i.RevokedAt,
+		&i.EgressProfiles,
 	)
 	return i, err
 }
 
 const list = `-- name: List :many
-SELECT id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at FROM api_keys
+SELECT id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles FROM api_keys
 WHERE (created_at, id) < ($1::timestamptz, $2::text)
   AND ($3::text = '' OR subject = $3)
 ORDER BY created_at DESC, id DESC
@@ -149,6 +153,7 @@ func (q *Queries) List(ctx context.Context, arg ListParams) ([]ApiKey, error) {
 			&i.ExpiresAt,
 			&i.LastUsedAt,
 			&i.RevokedAt,
+			&i.EgressProfiles,
 		); err != nil {
 			return nil, err
 		}
@@ -161,7 +166,7 @@ func (q *Queries) List(ctx context.Context, arg ListParams) ([]ApiKey, error) {
 }
 
 const revoke = `-- name: Revoke :one
-UPDATE api_keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1 RETURNING id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at
+UPDATE api_keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1 RETURNING id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles
 `
 
 func (q *Queries) Revoke(ctx context.Context, argID id.Key) (ApiKey, error) {
@@ -180,6 +185,7 @@ func (q *Queries) Revoke(ctx context.Context, argID id.Key) (ApiKey, error) {
 		&i.ExpiresAt,
 		&i.LastUsedAt,
 		&i.RevokedAt,
+		&i.EgressProfiles,
 	)
 	return i, err
 }
@@ -194,7 +200,7 @@ WITH noted AS (
         FOR NO KEY UPDATE SKIP LOCKED
     )
 )
-SELECT found.id, found.tenant_id, found.subject, found.name, found.scopes, found.hash, found.hint, found.created_by, found.created_at, found.expires_at, found.last_used_at, found.revoked_at FROM api_keys found WHERE found.hash = $1
+SELECT found.id, found.tenant_id, found.subject, found.name, found.scopes, found.hash, found.hint, found.created_by, found.created_at, found.expires_at, found.last_used_at, found.revoked_at, found.egress_profiles FROM api_keys found WHERE found.hash = $1
 `
 
 // Use finds a key and, at most once a minute, notes that it was used. It never
@@ -215,6 +221,7 @@ func (q *Queries) Use(ctx context.Context, hash []byte) (ApiKey, error) {
 		&i.ExpiresAt,
 		&i.LastUsedAt,
 		&i.RevokedAt,
+		&i.EgressProfiles,
 	)
 	return i, err
 }

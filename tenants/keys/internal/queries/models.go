@@ -11,16 +11,17 @@ import (
 )
 
 type ApiKey struct {
-	ID         id.Key
-	TenantID   id.Tenant
-	Subject    string
-	Name       string
-	Scopes     []string
-	Hash       []byte
-	Hint       string
-	CreatedBy  string
-	CreatedAt  time.Time
-	ExpiresAt  *time.Time
-	LastUsedAt *time.Time
-	RevokedAt  *time.Time
+	ID             id.Key
+	TenantID       id.Tenant
+	Subject        string
+	Name           string
+	Scopes         []string
+	Hash           []byte
+	Hint           string
+	CreatedBy      string
+	CreatedAt      time.Time
+	ExpiresAt      *time.Time
+	LastUsedAt     *time.Time
+	RevokedAt      *time.Time
+	EgressProfiles []string
 }
