@@ -12,6 +12,7 @@ func newRoot() *cobra.Command {
 		newRunCommand(), newSandboxCommand(), newCheckpointCommand(), newSubjectCommand(),
 		newKeyCommand(), newAuditCommand(), newVersionCommand(),
 		newDevCommand(), newServerCommand(), newWorkerCommand(), newDoctorCommand(), newAdminCommand(),
+		newBenchCommand(),
 	)
 	root.Long = root.Short + ".\n\nEvery flag also reads PADDOCK_<FLAG>: --api-key reads PADDOCK_API_KEY."
 	root.SilenceErrors, root.SilenceUsage = true, true
