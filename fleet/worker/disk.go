@@ -2,50 +2,62 @@ package worker
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
+
+	"paddock/vm"
 )
 
 const (
 	diskWatchPeriod = 250 * time.Millisecond
-	// heavyWriteBytes is the least that a sandbox writes in a period to be paused for it.
+	// heavyWriteBytes is the least that a sandbox has written to be paused for it.
 	heavyWriteBytes = 1 << 20
 	evictStepBytes  = 256 << 20
+	// pauseSteps is how many rounds of pauses half the floor lasts for.
+	pauseSteps = 8
 )
 
 // diskWatch keeps guests from filling the volume. Under the floor of free space
-// the worker evicts cached snapshots, then refuses starts. Under half the floor
-// it pauses the heaviest writer, so that the rest can still write and suspend.
+// the worker evicts cached snapshots, then refuses starts. At half the floor, and
+// at each step below that, it pauses the heaviest writers, however slowly they
+// write. Between two steps the rest can write and suspend.
 type diskWatch struct {
 	low, critical atomic.Bool
-	written       map[*sandbox]int64 // at the last look; nil while there is room
+	pauseUnder    int64 // the free space at which the next round is due
+	// written is each machine's count at the last round, or when the floor was crossed.
+	written map[*vm.Machine]int64
 }
 
 func (w *Worker) watchDisk(ctx context.Context) {
+	floor := w.config.DiskFloorMiB << 20
+	step := floor / 2 / pauseSteps
+	w.disk.pauseUnder = floor / 2
 	for ok := true; ok; ok = sleep(ctx, diskWatchPeriod) {
 		free, err := w.config.Volume.Free()
 		if err != nil {
 			w.log.Error("the volume's free space could not be read", "error", err)
 			continue
 		}
-		floor := w.config.DiskFloorMiB << 20
 		low := free < floor && w.cache.Evict(evictStepBytes) == 0
 		if low != w.disk.low.Swap(low) {
 			w.log.Warn("the volume's free space has crossed its floor", "low", low, "free_mib", free>>20, "floor_mib", w.config.DiskFloorMiB)
 		}
 		w.disk.critical.Store(free < floor/2)
+		w.disk.pauseUnder = min(floor/2, max(w.disk.pauseUnder, free-step))
 		if free >= floor {
 			w.disk.written = nil
-		} else if heaviest := w.heaviestWriter(); heaviest != nil && free < floor/2 {
-			w.pauseForDisk(ctx, heaviest)
+		} else if heaviest := w.heaviestWriters(); free < w.disk.pauseUnder && w.pauseAllForDisk(ctx, heaviest) {
+			w.disk.pauseUnder, w.disk.written = max(free-step, step), nil
 		}
 	}
 }
 
-// heaviestWriter returns the running sandbox that has written most since the last call, if any has.
-func (w *Worker) heaviestWriter() *sandbox {
-	var heaviest *sandbox
-	most, written := int64(heavyWriteBytes), map[*sandbox]int64{}
+// heaviestWriters returns the running sandbox that has written most since
+// diskWatch.written was taken, and those that have written half as much.
+func (w *Worker) heaviestWriters() (heaviest []*sandbox) {
+	var most int64
+	since, before := map[*sandbox]int64{}, map[*vm.Machine]int64{}
 	for _, sb := range w.all() {
 		s := sb.view()
 		if s.machine == nil || s.Paused {
@@ -55,20 +67,42 @@ func (w *Worker) heaviestWriter() *sandbox {
 		if err != nil {
 			continue
 		}
-		written[sb] = usage.WrittenBytes
-		if before, seen := w.disk.written[sb]; seen && usage.WrittenBytes-before > most {
-			heaviest, most = sb, usage.WrittenBytes-before
+		count, seen := w.disk.written[s.machine]
+		if !seen {
+			count = usage.WrittenBytes
+		}
+		before[s.machine], since[sb] = count, usage.WrittenBytes-count
+		most = max(most, since[sb])
+	}
+	w.disk.written = before
+	for sb, bytes := range since {
+		if bytes >= max(most/2, heavyWriteBytes) {
+			heaviest = append(heaviest, sb)
 		}
 	}
-	w.disk.written = written
 	return heaviest
 }
 
+// pauseAllForDisk reports whether it has paused any.
+func (w *Worker) pauseAllForDisk(ctx context.Context, writers []*sandbox) bool {
+	var paused atomic.Bool
+	var pauses sync.WaitGroup
+	for _, sb := range writers {
+		pauses.Go(func() {
+			err := w.pauseForDisk(ctx, sb)
+			w.log.Warn("pausing a heavy writer to a nearly full volume", "sandbox", sb.id, "error", err)
+			paused.CompareAndSwap(false, err == nil)
+		})
+	}
+	pauses.Wait()
+	return paused.Load()
+}
+
 // pauseForDisk does not wait for a server, which learns of it by heartbeat.
-func (w *Worker) pauseForDisk(ctx context.Context, sb *sandbox) {
+func (w *Worker) pauseForDisk(ctx context.Context, sb *sandbox) error {
 	turnCtx, cancel := context.WithTimeout(ctx, diskWatchPeriod)
 	defer cancel()
-	err := sb.inTurn(turnCtx, func() error {
+	return sb.inTurn(turnCtx, func() error {
 		if sb.state.machine == nil || sb.state.Paused {
 			return nil
 		}
@@ -77,5 +111,4 @@ func (w *Worker) pauseForDisk(ctx context.Context, sb *sandbox) {
 		sb.state.PausedForDisk = err == nil
 		return err
 	})
-	w.log.Warn("pausing the heaviest writer to a nearly full volume", "sandbox", sb.id, "error", err)
 }
