@@ -37,7 +37,7 @@ func (w *Worker) report(ctx context.Context) error {
 		return err
 	}
 	request := &workerpb.HeartbeatRequest{
-		Address: w.config.Address, Compat: w.compat(), BaseBuild: w.baseBuild(),
+		Address: w.config.Address, Compat: newCompat(w.host.Compat()), BaseBuild: w.baseBuild(),
 		Vcpus: int32(runtime.NumCPU()), MemoryMib: w.config.MemoryMiB, OverheadMib: vm.OverheadMiB,
 		DiskMib: int64(float64(total>>20) * w.config.DiskOvercommit), DiskLow: w.disk.low.Load(),
 		Pooled: int32(w.pool.size()), CachedSnapshotIds: w.cache.IDs(),

@@ -24,7 +24,8 @@ const (
 
 // sandbox is the worker's side of one sandbox.
 type sandbox struct {
-	id string
+	id    string
+	asked time.Time // when a call last looked it up; under the Worker's mu
 	// turn is held for the whole of a call. Its holder alone uses state and capture.
 	turn    chan struct{}
 	state   state
@@ -81,7 +82,7 @@ func (w *Worker) saveOrLog(sb *sandbox) {
 }
 
 func errSuperseded() *fault.Error {
-	return fault.New(fault.Conflict, "superseded", "a later operation has taken over")
+	return fault.New(fault.Conflict, workerpb.CodeSuperseded, "a later operation has taken over")
 }
 
 // act runs a server's call about a sandbox, in turn with the others. A newer
@@ -160,9 +161,10 @@ func (w *Worker) sandbox(sandboxID string) *sandbox {
 	defer w.mu.Unlock()
 	sb := w.sandboxes[sandboxID]
 	if sb == nil {
-		sb = newSandbox(sandboxID, state{record: record{Updated: time.Now()}})
+		sb = newSandbox(sandboxID, state{})
 		w.sandboxes[sandboxID] = sb
 	}
+	sb.asked = time.Now()
 	return sb
 }
 
@@ -172,7 +174,7 @@ func (w *Worker) forgetOld() {
 	defer w.mu.Unlock()
 	for sandboxID, sb := range w.sandboxes {
 		s := sb.view()
-		if s.machine == nil && len(sb.turn) == 0 && time.Since(s.Updated) > tombstoneTime && w.records.remove(sandboxID) == nil {
+		if s.machine == nil && min(time.Since(s.Updated), time.Since(sb.asked)) > tombstoneTime && w.records.remove(sandboxID) == nil {
 			delete(w.sandboxes, sandboxID)
 		}
 	}

@@ -25,7 +25,8 @@ func (w *Worker) Start(ctx context.Context, request *workerpb.StartRequest) (*wo
 			return sb.state.StartFailure
 		case sb.state.StartedSeq == sb.state.Seq: // a repeat
 			reply.FromPool = sb.state.FromPool
-			return nil
+			_, err := sb.state.live()
+			return err
 		}
 		err := w.start(ctx, sb, request)
 		if err != nil && !errors.Is(ctx.Err(), context.Canceled) {

@@ -50,10 +50,11 @@ func (w *Worker) Stop(ctx context.Context, request *workerpb.StopRequest) (*work
 	})
 }
 
-// bury removes the sandbox's machine and keeps its sequence number. why is nil if a server asked.
+// bury removes the sandbox's machine. why is nil if a server asked. The answer to
+// the last Start is kept, or a late copy of it would bring the sandbox back.
 func (w *Worker) bury(sb *sandbox, why *fault.Error) {
 	machine := sb.state.machine
-	sb.state = state{record: record{Seq: sb.state.Seq, Gone: why}}
+	sb.state = state{record: record{Seq: sb.state.Seq, StartedSeq: sb.state.StartedSeq, StartFailure: sb.state.StartFailure, Gone: why}}
 	w.saveOrLog(sb)
 	w.discard(machine)
 	w.releaseCapture(sb)

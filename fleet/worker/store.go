@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"paddock/fleet/workerpb"
+	"paddock/vm"
 	"paddock/vm/snapshot"
 )
 
@@ -20,6 +21,11 @@ func (w *Worker) fetch(ctx context.Context, ref *workerpb.SnapshotRef) (*snapsho
 }
 
 func (w *Worker) upload(ctx context.Context, entry *snapshot.Entry, target, parent *workerpb.SnapshotRef) (*workerpb.CaptureResponse, error) {
+	// An adopted VM may run under an older VMM than this worker would start.
+	info, err := vm.ReadSnapshotInfo(entry.Dir())
+	if err != nil {
+		return nil, err
+	}
 	var base *snapshot.Ref
 	if parent != nil {
 		base = new(storeRef(parent))
@@ -30,12 +36,11 @@ func (w *Worker) upload(ctx context.Context, entry *snapshot.Entry, target, pare
 	}
 	return &workerpb.CaptureResponse{
 		Manifest: uploaded.Manifest, Packs: uploaded.Packs, UploadedBytes: uploaded.UploadedBytes, StoredBytes: uploaded.StoredBytes,
-		Compat: w.compat(),
+		Compat: newCompat(info.Compat),
 	}, nil
 }
 
-func (w *Worker) compat() *workerpb.Compat {
-	compat := w.host.Compat()
+func newCompat(compat vm.Compat) *workerpb.Compat {
 	return &workerpb.Compat{Key: compat.Key(), HostKernel: compat.HostKernel}
 }
 

@@ -33,6 +33,8 @@ const (
 	// GonePrefix begins the code of every fault that says a sandbox's VM no
 	// longer exists. The rest of the code says why.
 	GonePrefix = "vm_"
+	// CodeSuperseded is the code of the fault for a call whose sequence number is old.
+	CodeSuperseded = "superseded"
 )
 
 // BaseSize is the size of the base template, and so of pooled VMs.
