@@ -23,6 +23,11 @@ const (
 // errBusy rolls back a transaction that met an open operation, to wait for it.
 var errBusy = errors.New("the sandbox has an open operation")
 
+// joinError rolls back a delete that met another, whose operation serves both.
+type joinError struct{ op Operation }
+
+func (*joinError) Error() string { return "the sandbox is being deleted" }
+
 // A plan checks that an operation may begin on a locked sandbox, and fills in
 // what it needs. If there is nothing for a worker to do, it ends the operation.
 type plan func(t *txn, sb *Sandbox, op *Operation) error
@@ -59,6 +64,9 @@ func (s *Service) begin(ctx context.Context, c call, p plan) (op Operation, err 
 		})
 		return err
 	})
+	if join, ok := errors.AsType[*joinError](err); ok {
+		return join.op, nil
+	}
 	return op, err
 }
 
@@ -95,7 +103,7 @@ func (s *Service) open(ctx context.Context, caller tenants.Caller, key idempoten
 }
 
 // clearWay returns errBusy while the sandbox is being worked on, unless the new
-// operation is a delete, which ends the open one.
+// operation is a delete, which ends the open one or joins it.
 func (t *txn) clearWay(sb *Sandbox, kind Kind) error {
 	row, err := t.q.OpenOperation(t.ctx, sb.ID)
 	idle := errors.Is(err, pgx.ErrNoRows)
@@ -110,6 +118,9 @@ func (t *txn) clearWay(sb *Sandbox, kind Kind) error {
 	open, err := decodeOperation(row, nil)
 	if err != nil {
 		return err
+	}
+	if open.Kind == KindDelete {
+		return &joinError{open}
 	}
 	if open.Outcome == nil {
 		open.Outcome = &Outcome{Fault: fault.New(fault.Conflict, "preempted", "the sandbox was deleted before the %s ended", open.Kind)}

@@ -29,7 +29,7 @@ func (s *Service) RepairDrift(ctx context.Context, node id.Node, reports []*work
 		return err
 	}
 	for _, row := range rows {
-		if repair := s.repairFor(node, row, reported[row.ID].GetState()); repair != nil {
+		if repair := s.repairFor(node, row, reported[row.ID]); repair != nil {
 			s.spawn("repair of "+string(row.ID), repair)
 		}
 		delete(reported, row.ID)
@@ -48,8 +48,8 @@ func (s *Service) RepairDrift(ctx context.Context, node id.Node, reports []*work
 }
 
 // repairFor returns nil if the row and the report agree, or someone is at work on it.
-func (s *Service) repairFor(node id.Node, row queries.NodeSandboxesRow, reported workerpb.SandboxReport_State) func(context.Context) error {
-	state := State(row.State)
+func (s *Service) repairFor(node id.Node, row queries.NodeSandboxesRow, report *workerpb.SandboxReport) func(context.Context) error {
+	state, reported := State(row.State), report.GetState()
 	forDisk := reported == workerpb.SandboxReport_STATE_PAUSED_FOR_DISK
 	switch {
 	case row.NodeID != node:
@@ -61,7 +61,7 @@ func (s *Service) repairFor(node id.Node, row queries.NodeSandboxesRow, reported
 		state == Running && reported == workerpb.SandboxReport_STATE_RUNNING,
 		state == Paused && (reported == workerpb.SandboxReport_STATE_PAUSED || forDisk):
 		return nil
-	case state == Running && forDisk:
+	case state == Running && forDisk && report.GetFence().GetSeq() == row.Seq: // an older report may be from before a wake
 		return func(ctx context.Context) error {
 			c := call{caller: tenants.System(row.TenantID), kind: KindPause, sandbox: row.ID, params: params{Cause: "host_disk_full"}}
 			_, err := s.begin(ctx, c, planPause)

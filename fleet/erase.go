@@ -37,23 +37,33 @@ func (s *Service) EraseSubject(ctx context.Context, caller tenants.Caller, subje
 	return s.launch(job{op: op}), nil
 }
 
-// erase repeats until one transaction, having deleted the checkpoints, finds no sandbox.
+// eraseRows removes what a subject's sandboxes leave behind, or returns those that
+// must be deleted first. It looks twice, since a sandbox can add a checkpoint, and
+// a checkpoint a sandbox.
+func (t *txn) eraseRows(subject string) ([]id.Sandbox, error) {
+	live := queries.SubjectSandboxesParams{Subject: subject, Batch: eraseBatch}
+	if left, err := t.q.SubjectSandboxes(t.ctx, live); err != nil || len(left) > 0 {
+		return left, err
+	}
+	if err := t.q.ClearSubjectLabels(t.ctx, subject); err != nil {
+		return nil, err
+	}
+	if err := t.q.DeleteSubjectCheckpoints(t.ctx, subject); err != nil {
+		return nil, err
+	}
+	return t.q.SubjectSandboxes(t.ctx, live)
+}
+
+// erase repeats until one transaction finds no sandbox.
 func (s *Service) erase(ctx context.Context, op Operation) (_ Operation, err error) {
 	op.Caller.Subject = "" // replies about the subject may be stored under an unbound key
 	for caller := op.Caller; op.EndedAt == nil; op.Caller = caller {
 		var left []id.Sandbox
 		op, err = s.amend(ctx, op, func(t *txn, _ *Sandbox, op *Operation) (err error) {
-			if err := t.q.DeleteSubjectCheckpoints(ctx, op.subject); err != nil {
-				return err
-			}
-			left, err = t.q.SubjectSandboxes(ctx, queries.SubjectSandboxesParams{Subject: op.subject, Batch: eraseBatch})
-			if err != nil || len(left) > 0 {
+			if left, err = t.eraseRows(op.subject); err != nil || len(left) > 0 {
 				return err
 			}
 			op.end(Outcome{ErasedBy: new(t.now.Add(s.snapshots.ErasureDelay()))}, t.now)
-			if err := t.q.ClearSubjectLabels(ctx, op.subject); err != nil {
-				return err
-			}
 			return idempotency.ForgetSubject(ctx, t.tx, caller.Tenant, op.subject)
 		})
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"paddock/fleet/nodes"
 	"paddock/fleet/snapshots"
+	"paddock/fleet/workerpb"
 	"paddock/tenants"
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
@@ -95,6 +96,9 @@ func (s *Service) performFork(ctx context.Context, j job) (commit, error) {
 			request := child.startRequest(source)
 			request.Paused = true
 			_, err = s.nodes.Worker(child.held.Node).Start(groupCtx, request)
+			if refusal := workerpb.Refusal(err); refusal != nil && refusal.Code == workerpb.CodeSuperseded {
+				return nil // the child has been deleted, which is no failure of the fork
+			}
 			return err
 		})
 	}

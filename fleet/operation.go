@@ -57,14 +57,14 @@ func (s *Service) carryOut(ctx context.Context, j job) (_ Operation, err error) 
 		return s.erase(ctx, j.op)
 	}
 	if j.op.Outcome == nil {
-		var done commit
-		var failure *fault.Error
-		if s.now().Sub(j.op.CreatedAt) >= maxOperationTime {
-			failure = fault.New(fault.Unavailable, codeNoAnswer, "the worker gave no answer in %s", maxOperationTime)
-		} else if done, err = s.perform(ctx, j); err != nil {
-			if failure = workerpb.Refusal(err); failure == nil {
+		// Even an old operation is tried first: the silence may have been the servers'.
+		done, err := s.perform(ctx, j)
+		failure := workerpb.Refusal(err)
+		if err != nil && failure == nil {
+			if s.now().Sub(j.op.CreatedAt) < maxOperationTime {
 				return j.op, err // no answer is not a failure: the worker may have acted
 			}
+			failure = fault.New(fault.Unavailable, codeNoAnswer, "the worker gave no answer in %s", maxOperationTime)
 		}
 		if j.op, err = s.decide(ctx, j.op, done, failure); err != nil {
 			return j.op, err

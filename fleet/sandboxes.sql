@@ -69,8 +69,12 @@ UPDATE service_clock c SET alive_at = now() FROM (SELECT alive_at FROM service_c
 RETURNING was.alive_at AS previous, c.alive_at AS now;
 
 -- name: GrantGrace :execrows
+-- For each sandbox with a timer that would end it, unless its deadline had passed before the outage.
 UPDATE sandboxes SET due_at = sqlc.arg(until)::timestamptz,
-    schedule = schedule || jsonb_build_object(
+    schedule = schedule || jsonb_strip_nulls(jsonb_build_object(
         'not_before', sqlc.arg(until)::timestamptz,
-        'deadline', greatest((schedule->>'deadline')::timestamptz, sqlc.arg(until)::timestamptz))
-WHERE state IN ('running', 'paused') AND due_at BETWEEN sqlc.arg(outage_start)::timestamptz AND sqlc.arg(outage_end)::timestamptz;
+        'deadline', CASE WHEN state <> 'suspended' THEN greatest((schedule->>'deadline')::timestamptz, sqlc.arg(until)::timestamptz) END))
+WHERE due_at <= sqlc.arg(outage_end)::timestamptz AND CASE state
+    WHEN 'suspended' THEN due_at >= sqlc.arg(outage_start)::timestamptz
+        AND coalesce((schedule->>'wake_at')::timestamptz > sqlc.arg(outage_end)::timestamptz, true)
+    ELSE (schedule->>'deadline')::timestamptz >= sqlc.arg(outage_start)::timestamptz END;

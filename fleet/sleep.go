@@ -130,7 +130,9 @@ func (s *Service) performWake(ctx context.Context, j job) (_ commit, err error) 
 			sb.Generation++
 		}
 		sb.startRunning(t.now)
-		sb.Schedule.WakeAt = time.Time{}
+		if !sb.Schedule.WakeAt.After(t.now) { // a later one is for the next sleep
+			sb.Schedule.WakeAt = time.Time{}
+		}
 		return Outcome{}, nil
 	}, err
 }

@@ -18,7 +18,7 @@ import (
 
 // txn is one transaction within a caller's tenant. Locks are taken in one
 // order: idempotency key, sandbox (a parent before its children), operation,
-// node, audit log.
+// checkpoint, node, audit log.
 type txn struct {
 	ctx     context.Context
 	tx      pgx.Tx

@@ -143,20 +143,24 @@ func (q *Queries) GetSandboxWithWork(ctx context.Context, argID id.Sandbox) (Get
 
 const grantGrace = `-- name: GrantGrace :execrows
 UPDATE sandboxes SET due_at = $1::timestamptz,
-    schedule = schedule || jsonb_build_object(
+    schedule = schedule || jsonb_strip_nulls(jsonb_build_object(
         'not_before', $1::timestamptz,
-        'deadline', greatest((schedule->>'deadline')::timestamptz, $1::timestamptz))
-WHERE state IN ('running', 'paused') AND due_at BETWEEN $2::timestamptz AND $3::timestamptz
+        'deadline', CASE WHEN state <> 'suspended' THEN greatest((schedule->>'deadline')::timestamptz, $1::timestamptz) END))
+WHERE due_at <= $2::timestamptz AND CASE state
+    WHEN 'suspended' THEN due_at >= $3::timestamptz
+        AND coalesce((schedule->>'wake_at')::timestamptz > $2::timestamptz, true)
+    ELSE (schedule->>'deadline')::timestamptz >= $3::timestamptz END
 `
 
 type GrantGraceParams struct {
 	Until       time.Time
-	OutageStart time.Time
 	OutageEnd   time.Time
+	OutageStart time.Time
 }
 
+// For each sandbox with a timer that would end it, unless its deadline had passed before the outage.
 func (q *Queries) GrantGrace(ctx context.Context, arg GrantGraceParams) (int64, error) {
-	result, err := q.db.Exec(ctx, grantGrace, arg.Until, arg.OutageStart, arg.OutageEnd)
+	result, err := q.db.Exec(ctx, grantGrace, arg.Until, arg.OutageEnd, arg.OutageStart)
 	if err != nil {
 		return 0, err
 	}
