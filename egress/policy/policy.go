@@ -29,6 +29,7 @@ type Policy struct {
 	tenantDeny, deny, allow *index
 	env                     map[string]string
 	injects                 bool
+	streamHosts             map[uint16][]string
 }
 
 // A Decision is a policy's answer.
@@ -43,6 +44,9 @@ type Decision struct {
 	Mode       string     // how an allowed connection is carried
 	Inject     *Injection // what an allowed request gets
 }
+
+// Explicit reports whether an allow rule let the traffic through.
+func (d Decision) Explicit() bool { return d.Allow && !d.ReportOnly && d.Rule != RuleDefault }
 
 // Refusal returns the platform's decision against something.
 func Refusal(reason string) Decision { return Decision{Rule: RulePlatform, Reason: reason} }
@@ -62,9 +66,25 @@ func Compile(name string, profile Profile, tenantDeny []Rule) (*Policy, error) {
 		tenantDeny: newIndex("tenant_deny", "the tenant's", tenantDeny, true),
 		deny:       newIndex("deny", "the", profile.Deny, true),
 		allow:      newIndex("allow", "the", profile.Allow, false),
-		env:        env, injects: len(profile.Secrets()) > 0,
+		env:        env, injects: len(profile.Secrets()) > 0, streamHosts: streamHosts(profile.Allow),
 	}, nil
 }
+
+func streamHosts(allow []Rule) map[uint16][]string {
+	hosts := map[uint16][]string{}
+	for _, r := range allow {
+		if r.Mode == ModeTCP && r.Host != "" && r.Host[0] != '*' {
+			for _, port := range portsOf(r, false) {
+				hosts[uint16(port)] = append(hosts[uint16(port)], r.Host)
+			}
+		}
+	}
+	return hosts
+}
+
+// StreamHosts lists the names, wildcards aside, that have a "tcp" rule for a
+// port. The caller must not change the list.
+func (p *Policy) StreamHosts(port uint16) []string { return p.streamHosts[port] }
 
 // Name returns the profile's name.
 func (p *Policy) Name() string { return p.name }

@@ -39,7 +39,7 @@ const MaxTextBytes = 1024
 // Entries arrive at least once, and no ID is twice in one batch. Of two with the
 // same ID, a store keeps the one that is not Pending, whichever came first.
 type Entry struct {
-	ID      string     `json:"id"` // 26 random characters
+	ID      string     `json:"id"` // from NewID
 	Time    time.Time  `json:"time"`
 	Sandbox id.Sandbox `json:"sandbox_id"`
 	Kind    Kind       `json:"kind"`
@@ -59,16 +59,22 @@ type Entry struct {
 	BytesSent     int64    `json:"bytes_sent"` // by the guest; for HTTP, bodies only
 	BytesReceived int64    `json:"bytes_received"`
 	Secrets       []string `json:"secrets,omitempty"` // names
-	// Pending marks the use of a secret whose request had not ended: it has no
-	// status or bytes yet, and after a crash never will.
+	// Pending marks a request or connection that had not ended: it has no status
+	// or bytes yet, and after a crash never will.
 	Pending bool `json:"pending,omitempty"`
 	// Dropped counts the sandbox's entries that were dropped before this one.
 	Dropped int64 `json:"dropped,omitempty"`
 }
 
-// clean makes the texts that a guest can influence safe to store and to print.
+// clean gives an entry an ID if it has none, and makes the texts that a guest can
+// influence safe to store and to print.
 func (e *Entry) clean() {
-	e.Path, _, _ = strings.Cut(e.Path, "?")
+	if e.ID == "" {
+		e.ID = NewID()
+	}
+	if path, _, found := strings.Cut(e.Path, "?"); found {
+		e.Path = strings.Clone(path)
+	}
 	for _, text := range [...]*string{&e.Host, &e.Method, &e.Path, &e.Reason} {
 		if len(*text) > MaxTextBytes {
 			*text = strings.Clone((*text)[:MaxTextBytes])
