@@ -4,6 +4,7 @@
 package kvmlab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,7 +49,8 @@ func Run(ctx context.Context, o Options, out io.Writer) (code int, err error) {
 	if o.CacheDir, err = filepath.Abs(o.CacheDir); err != nil {
 		return 0, err
 	}
-	work, err := os.MkdirTemp("", "kvmlab-")
+	// A run takes some GiB, and /tmp is often in memory.
+	work, err := os.MkdirTemp(cmp.Or(os.Getenv("TMPDIR"), "/var/tmp"), "kvmlab-")
 	if err != nil {
 		return 0, err
 	}

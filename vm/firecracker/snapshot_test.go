@@ -16,6 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"paddock/vm"
+	"paddock/vm/cgroup"
 	"paddock/vm/firecracker/fcapi"
 	"paddock/vm/vmtest"
 )
@@ -143,6 +144,9 @@ func testFullOnly(r *rig) {
 	r.spy.Driver = realDriver(r.T, true)
 	m := r.start("a", r.template)
 	note := vmtest.Run(r.T, m, writeNote)
+	// What the VMM writes counts against its memory limit until it is on disk, and
+	// a large guest's memory is far more than the room that it has to spare.
+	r.must(r.under(m).spec.Cgroup.Create(cgroup.Limits{MemoryBytes: 96 << 20, MilliCPUs: 2000, Tasks: 100}))
 	// A VM that was started with no tracking gets no diff, whatever its adopter prefers.
 	r.spy.Driver = realDriver(r.T, false)
 	dir := r.snapshot(r.adoptOne(), "full", fcapi.Full)
