@@ -26,6 +26,7 @@ type Spec struct {
 	Env        map[string]string
 	Labels     map[string]string
 	Subject    string
+	Egress EgressChoice
 	Timing     TimingChange
 }
 
@@ -38,6 +39,9 @@ func (s *Service) Create(ctx context.Context, caller tenants.Caller, key idempot
 		}
 		return s.open(ctx, caller, key, KindCreate, params{FromDisk: spec.FromDisk}, func(t *txn, op *Operation) (_ Sandbox, err error) {
 			sb.CreatedAt = t.now
+			if err := t.chooseEgress(&sb, spec.Egress); err != nil {
+				return sb, err
+			}
 			if spec.Checkpoint != "" {
 				op.source, err = t.placeFromCheckpoint(&sb, spec)
 			} else {
@@ -165,11 +169,19 @@ func (s *Service) start(ctx context.Context, j job) (*workerpb.StartResponse, er
 	if err != nil {
 		return nil, err
 	}
-	request := j.sandbox.startRequest(source)
+	request, err := s.startRequest(ctx, &j.sandbox, source)
+	if err != nil {
+		return nil, err
+	}
 	request.FromDisk = j.op.params.FromDisk
 	return s.nodes.Worker(j.sandbox.held.Node).Start(ctx, request)
 }
 
-func (sb *Sandbox) startRequest(source *workerpb.SnapshotRef) *workerpb.StartRequest {
-	return &workerpb.StartRequest{Fence: sb.fence(), Snapshot: source, Size: workerpb.NewSize(sb.Size), Env: sb.env}
+func (s *Service) startRequest(ctx context.Context, sb *Sandbox, source *workerpb.SnapshotRef) (*workerpb.StartRequest, error) {
+	rules, err := s.loadRules(ctx, sb.Tenant, sb.Egress)
+	if err != nil {
+		return nil, err
+	}
+	rules.add(sb.ID, sb.egressChanges)
+	return &workerpb.StartRequest{Fence: sb.fence(), Snapshot: source, Size: workerpb.NewSize(sb.Size), Env: sb.env, Egress: rules.Egress}, nil
 }

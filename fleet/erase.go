@@ -6,7 +6,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"paddock/egress/egresslog"
 	"paddock/fleet/internal/queries"
+	"paddock/secrets/values"
 	"paddock/tenants"
 	"paddock/tenants/audit"
 	"paddock/tenants/fault"
@@ -17,8 +19,10 @@ import (
 // eraseBatch is how many sandboxes an erase deletes before it looks for more.
 const eraseBatch = 1000
 
-// EraseSubject deletes a subject's sandboxes, checkpoints, labels and stored
-// replies. The audit log keeps its entries, which name the subject but hold none of its data.
+const causeErased = "erased"
+
+// EraseSubject deletes a subject's sandboxes, checkpoints, labels, secrets, egress log
+// and stored replies. The audit log keeps its entries, which name the subject but hold none of its data.
 func (s *Service) EraseSubject(ctx context.Context, caller tenants.Caller, subject string) (Operation, error) {
 	op, err := query(ctx, s, caller, tenants.SandboxesWrite, KindErase.action(), subject, func(t *txn) (op Operation, err error) {
 		if subject == "" {
@@ -64,6 +68,12 @@ func (s *Service) erase(ctx context.Context, op Operation) (_ Operation, err err
 				return err
 			}
 			op.end(Outcome{ErasedBy: new(t.now.Add(s.snapshots.ErasureDelay()))}, t.now)
+			if err := values.DropSubject(ctx, t.tx, op.subject); err != nil {
+				return err
+			}
+			if err := egresslog.ForgetSubject(ctx, t.tx, op.subject); err != nil {
+				return err
+			}
 			return idempotency.ForgetSubject(ctx, t.tx, caller.Tenant, op.subject)
 		})
 		if err != nil {
@@ -73,7 +83,7 @@ func (s *Service) erase(ctx context.Context, op Operation) (_ Operation, err err
 		group.SetLimit(callsAtOnce)
 		for _, sandbox := range left {
 			group.Go(func() error {
-				return s.complete(ctx, call{caller: caller, kind: KindDelete, sandbox: sandbox, params: params{Cause: "erased"}}, planDelete)
+				return s.complete(ctx, call{caller: caller, kind: KindDelete, sandbox: sandbox, params: params{Cause: causeErased}}, planDelete)
 			})
 		}
 		if err := group.Wait(); err != nil {

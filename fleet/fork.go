@@ -10,6 +10,7 @@ import (
 	"paddock/fleet/nodes"
 	"paddock/fleet/snapshots"
 	"paddock/fleet/workerpb"
+	"paddock/secrets/values"
 	"paddock/tenants"
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
@@ -42,6 +43,9 @@ func (s *Service) Fork(ctx context.Context, caller tenants.Caller, key idempoten
 			if err := t.save(&child, op.cause()); err != nil {
 				return err
 			}
+			if err := values.CopyToSandbox(ctx, t.tx, parent.ID, child.ID); err != nil {
+				return err
+			}
 		}
 		return nil
 	})
@@ -65,7 +69,7 @@ func (t *txn) forkSource(parent *Sandbox, op *Operation) (nodes.Need, error) {
 func (sb *Sandbox) child(now time.Time, held nodes.Reservation) Sandbox {
 	return Sandbox{
 		ID: id.New[id.Sandbox](), Tenant: sb.Tenant, Subject: sb.Subject, State: Creating, Template: sb.Template, Size: sb.Size,
-		Labels: sb.Labels, Parent: sb.ID, Generation: 1, Timing: sb.Timing, CreatedAt: now,
+		Labels: sb.Labels, Parent: sb.ID, Generation: 1, Egress: sb.Egress, Timing: sb.Timing, CreatedAt: now,
 		seq: 1, env: sb.env, held: held, snapshot: sb.snapshot,
 	}
 }
@@ -93,7 +97,10 @@ func (s *Service) performFork(ctx context.Context, j job) (commit, error) {
 			if err != nil || child.State != Creating {
 				return err
 			}
-			request := child.startRequest(source)
+			request, err := s.startRequest(groupCtx, &child, source)
+			if err != nil {
+				return err
+			}
 			request.Paused = true
 			_, err = s.nodes.Worker(child.held.Node).Start(groupCtx, request)
 			if refusal := workerpb.Refusal(err); refusal != nil && refusal.Code == workerpb.CodeSuperseded {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"paddock/egress/profiles"
 	"paddock/fleet/internal/queries"
 	"paddock/fleet/nodes"
 	"paddock/fleet/workerpb"
@@ -57,6 +58,7 @@ type Sandbox struct {
 	Parent        id.Sandbox
 	Generation    int
 	RecoveredFrom id.Checkpoint
+	Egress profiles.Choice
 	Timing        Timing
 	Schedule      Schedule
 	EndReason     string
@@ -64,6 +66,7 @@ type Sandbox struct {
 	EndedAt       *time.Time
 
 	seq      int64
+	egressChanges int64
 	env      map[string]string
 	held     nodes.Reservation
 	snapshot id.Snapshot // the last committed one
@@ -86,7 +89,7 @@ func (sb *Sandbox) fence() *workerpb.Fence {
 // has let go of the VM.
 func (sb *Sandbox) end(state State, reason string, now time.Time) {
 	sb.State, sb.EndReason, sb.EndedAt = state, reason, &now
-	sb.Schedule, sb.env, sb.snapshot = Schedule{}, nil, ""
+	sb.Schedule, sb.env, sb.snapshot, sb.Egress.Own = Schedule{}, nil, "", nil
 }
 
 // refuse explains that the sandbox's state does not allow what was asked.
@@ -112,12 +115,12 @@ func decodeSandbox(row queries.Sandbox, err error) (Sandbox, error) {
 		Size:   vm.Size{VCPUs: int(row.Vcpus), MemoryMiB: int(row.MemoryMib), DiskMiB: int(row.DiskMib)},
 		Parent: row.ParentID, Generation: int(row.Generation), RecoveredFrom: row.RecoveredFrom,
 		EndReason: row.EndReason, CreatedAt: row.CreatedAt, EndedAt: row.EndedAt,
-		seq: row.Seq, snapshot: row.SnapshotID,
+		seq: row.Seq, egressChanges: row.EgressChanges, snapshot: row.SnapshotID,
 		held: nodes.Reservation{Node: row.NodeID, MemoryMiB: int(row.ReservedMemoryMib), DiskMiB: int(row.ReservedDiskMib)},
 	}
 	sb.markSaved()
 	err = errors.Join(
-		json.Unmarshal(row.Env, &sb.env), json.Unmarshal(row.Labels, &sb.Labels),
+		json.Unmarshal(row.Env, &sb.env), json.Unmarshal(row.Labels, &sb.Labels), json.Unmarshal(row.Egress, &sb.Egress),
 		json.Unmarshal(row.Timing, &sb.Timing), json.Unmarshal(row.Schedule, &sb.Schedule))
 	if err != nil {
 		return Sandbox{}, fmt.Errorf("decode sandbox %s: %w", row.ID, err)
@@ -132,6 +135,7 @@ func (sb *Sandbox) encode() queries.SaveSandboxParams {
 		Env: encodeMap(sb.env), Labels: encodeMap(sb.Labels), Timing: encode(sb.Timing), Schedule: encode(sb.Schedule),
 		NodeID: sb.held.Node, ReservedMemoryMib: int32(sb.held.MemoryMiB), ReservedDiskMib: int32(sb.held.DiskMiB),
 		SnapshotID: sb.snapshot, ParentID: sb.Parent, Generation: int32(sb.Generation), RecoveredFrom: sb.RecoveredFrom,
+		Egress: encode(sb.Egress), EgressChanges: sb.egressChanges,
 		DueAt: sb.dueAt(), EndReason: sb.EndReason, CreatedAt: sb.CreatedAt, EndedAt: sb.EndedAt,
 	}
 }

@@ -14,14 +14,15 @@ WHERE s.id = $1;
 WITH saved AS (
     INSERT INTO sandboxes (
         id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib,
-        reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at)
-    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24)
+        reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at,
+        egress, egress_changes)
+    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26)
     ON CONFLICT (id) DO UPDATE SET
         state = excluded.state, seq = excluded.seq, env = excluded.env, labels = excluded.labels, node_id = excluded.node_id,
         reserved_memory_mib = excluded.reserved_memory_mib, reserved_disk_mib = excluded.reserved_disk_mib,
         snapshot_id = excluded.snapshot_id, generation = excluded.generation, recovered_from = excluded.recovered_from,
         timing = excluded.timing, schedule = excluded.schedule, due_at = excluded.due_at,
-        end_reason = excluded.end_reason, ended_at = excluded.ended_at
+        end_reason = excluded.end_reason, ended_at = excluded.ended_at, egress = excluded.egress, egress_changes = excluded.egress_changes
     RETURNING id, tenant_id, subject, state
 )
 INSERT INTO sandbox_events (sandbox_id, tenant_id, subject, state, time, cause)

@@ -10,6 +10,7 @@ import (
 
 	"paddock/fleet/internal/queries"
 	"paddock/fleet/nodes"
+	"paddock/secrets/values"
 	"paddock/tenants"
 	"paddock/tenants/audit"
 	"paddock/tenants/fault"
@@ -103,6 +104,11 @@ func (t *txn) save(sb *Sandbox, cause string) error {
 	changed := sb.State != sb.savedState
 	if changed && !slices.Contains(successors[sb.savedState], sb.State) {
 		return fmt.Errorf("sandbox %s cannot go from %s to %s", sb.ID, sb.savedState, sb.State)
+	}
+	if changed && sb.State.ended() {
+		if err := values.DropSandbox(t.ctx, t.tx, sb.ID); err != nil {
+			return err
+		}
 	}
 	if sb.savedHeld.Node != "" && sb.savedHeld != sb.held {
 		if err := nodes.Release(t.ctx, t.tx, sb.savedHeld); err != nil {

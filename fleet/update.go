@@ -12,14 +12,17 @@ import (
 // Change sets the fields of a sandbox that are not nil.
 type Change struct {
 	Labels *map[string]string
+	Egress EgressChoice // the zero value leaves it
 	Timing TimingChange // a timeout moves the deadline to that far from now
 	WakeAt *time.Time   // the zero time cancels
 }
 
 // Update changes a sandbox's settings, also while it sleeps or has an open operation.
+// It returns once a change of egress is in force.
 func (s *Service) Update(ctx context.Context, caller tenants.Caller, sandbox id.Sandbox, change Change) (Sandbox, error) {
 	const action = "sandbox.update"
-	return query(ctx, s, caller, tenants.SandboxesWrite, action, string(sandbox), func(t *txn) (Sandbox, error) {
+	newEgress := change.Egress != EgressChoice{}
+	sb, err := query(ctx, s, caller, tenants.SandboxesWrite, action, string(sandbox), func(t *txn) (Sandbox, error) {
 		sb, err := t.lock(sandbox)
 		if err != nil {
 			return sb, err
@@ -27,10 +30,19 @@ func (s *Service) Update(ctx context.Context, caller tenants.Caller, sandbox id.
 		if err := change.apply(&sb, t.now); err != nil {
 			return sb, err
 		}
+		if newEgress {
+			if err := t.chooseEgress(&sb, change.Egress); err != nil {
+				return sb, err
+			}
+		}
 		t.note(action, &sb)
 		err = t.save(&sb, action)
 		return sb, err
 	})
+	if err == nil && newEgress {
+		err = s.EnforceEgress(ctx, sb.Tenant, "", sb.ID)
+	}
+	return sb, err
 }
 
 func (c Change) apply(sb *Sandbox, now time.Time) (err error) {

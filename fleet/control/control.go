@@ -1,5 +1,5 @@
-// Package control serves what workers ask of a server: to join, to report, and
-// to sign URLs for the bucket. A worker is known by its certificate alone.
+// Package control serves what workers ask of a server: to join, to report, to
+// sign URLs for the bucket, and what their gateways need. A worker is known by its certificate alone.
 package control
 
 import (
@@ -14,6 +14,7 @@ import (
 
 	"paddock/fleet"
 	"paddock/fleet/nodes"
+	"paddock/fleet/outbound"
 	"paddock/fleet/snapshots"
 	"paddock/fleet/templates"
 	"paddock/fleet/workerpb"
@@ -26,11 +27,13 @@ import (
 // Service implements workerpb.ControlServiceHandler.
 type Service struct {
 	Authority *ca.Authority
+	Interception *ca.Interception
 	Signer    *signer.Signer
 	Nodes     *nodes.Registry
 	Snapshots *snapshots.Catalog
 	Templates *templates.Service
 	Fleet     *fleet.Service
+	Outbound *outbound.Service
 	Log       *slog.Logger
 }
 
@@ -87,6 +90,13 @@ func (s *Service) Heartbeat(ctx context.Context, request *workerpb.HeartbeatRequ
 	}
 	reply := &workerpb.HeartbeatResponse{}
 	if reply.Base, err = s.Templates.Pooled(ctx, request.GetBaseBuild()); err != nil {
+		return nil, err
+	}
+	// Read after the lease is renewed, so that whoever changes rules later sees a live node, and tells it.
+	if reply.Egress, reply.Leased, err = s.Fleet.StaleEgress(ctx, caller(ctx), request.GetSandboxes()); err != nil {
+		return nil, err
+	}
+	if reply.Intermediate, err = s.signIntermediate(caller(ctx), request.GetIntermediateKey()); err != nil {
 		return nil, err
 	}
 	reply.DropSnapshotIds, err = s.Snapshots.Unknown(ctx, request.GetCachedSnapshotIds())

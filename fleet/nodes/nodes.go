@@ -17,9 +17,6 @@ import (
 	"paddock/tenants/id"
 )
 
-// Lease is how long after its last heartbeat a node still gets new sandboxes.
-const Lease = 15 * time.Second
-
 // Node is a worker's host, as of its last heartbeat.
 type Node struct {
 	ID                id.Node
@@ -38,7 +35,7 @@ type Node struct {
 }
 
 // Live reports whether the node's lease holds.
-func (n Node) Live() bool { return n.Silence < Lease }
+func (n Node) Live() bool { return n.Silence < workerpb.Lease }
 
 func newNode(row queries.Node, silence pgtype.Interval) Node {
 	return Node{
@@ -71,6 +68,7 @@ func (r *Registry) Report(ctx context.Context, node id.Node, beat *workerpb.Hear
 		ID: node, Address: beat.GetAddress(), Compat: beat.GetCompat().GetKey(), HostKernel: beat.GetCompat().GetHostKernel(),
 		BaseBuild: beat.GetBaseBuild(), Vcpus: beat.GetVcpus(), MemoryMib: beat.GetMemoryMib(), DiskMib: beat.GetDiskMib(),
 		OverheadMib: beat.GetOverheadMib(), DiskLow: beat.GetDiskLow(), Pooled: beat.GetPooled(),
+PackageHosts: append([]string{}, beat.GetPackageHosts()...),
 	})
 }
 
@@ -85,6 +83,9 @@ func (r *Registry) Get(ctx context.Context, node id.Node) (Node, error) {
 
 // List returns every node that has ever reported.
 func (r *Registry) List(ctx context.Context) ([]Node, error) { return list(ctx, r.q) }
+
+// PackageHosts returns the registries that any node has in the built-in profile "packages".
+func (r *Registry) PackageHosts(ctx context.Context) ([]string, error) { return r.q.PackageHosts(ctx) }
 
 func list(ctx context.Context, q *queries.Queries) ([]Node, error) {
 	rows, err := q.List(ctx)

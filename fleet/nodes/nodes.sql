@@ -1,11 +1,11 @@
 -- name: Report :exec
-INSERT INTO nodes (id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, seen_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, now())
+INSERT INTO nodes (id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, package_hosts, seen_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, now())
 ON CONFLICT (id) DO UPDATE SET
     address = excluded.address, compat = excluded.compat, host_kernel = excluded.host_kernel,
     base_build = excluded.base_build, vcpus = excluded.vcpus, memory_mib = excluded.memory_mib,
     disk_mib = excluded.disk_mib, overhead_mib = excluded.overhead_mib, disk_low = excluded.disk_low,
-    pooled = excluded.pooled, seen_at = excluded.seen_at;
+    pooled = excluded.pooled, package_hosts = excluded.package_hosts, seen_at = excluded.seen_at;
 
 -- name: List :many
 SELECT sqlc.embed(nodes), (now() - seen_at)::interval AS silence FROM nodes ORDER BY id;
@@ -39,3 +39,6 @@ UPDATE nodes SET
     reserved_memory_mib = reserved_memory_mib - sqlc.arg(memory_mib)::bigint,
     reserved_disk_mib = reserved_disk_mib - sqlc.arg(disk_mib)::bigint
 WHERE id = sqlc.arg(id);
+
+-- name: PackageHosts :many
+SELECT DISTINCT unnest(package_hosts)::text AS host FROM nodes ORDER BY host;

@@ -47,7 +47,7 @@ func Place(ctx context.Context, tx pgx.Tx, need Need) (Placement, error) {
 	row, err := q.Reserve(ctx, queries.ReserveParams{
 		Count: int64(need.Count), Vcpus: int64(need.Size.VCPUs), MemoryMib: int64(need.Size.MemoryMiB), DiskMib: int64(need.diskMiB()),
 		Compat: need.Compat, HostKernel: need.HostKernel, OnlyNode: string(need.Only), PreferNode: string(need.Prefer),
-		WantsPool: need.Compat == "" && need.Size == workerpb.BaseSize, LeaseSeconds: Lease.Seconds(),
+		WantsPool: need.Compat == "" && need.Size == workerpb.BaseSize, LeaseSeconds: workerpb.Lease.Seconds(),
 	})
 	if errors.Is(err, pgx.ErrNoRows) {
 		all, err := list(ctx, q)

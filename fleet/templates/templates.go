@@ -45,12 +45,13 @@ type Service struct {
 	db        *db.DB
 	nodes     *nodes.Registry
 	snapshots *snapshots.Catalog
+	trustRoot []byte
 	building  singleflight.Group
 }
 
-// New returns the service.
-func New(database *db.DB, registry *nodes.Registry, catalog *snapshots.Catalog) *Service {
-	return &Service{db: database, nodes: registry, snapshots: catalog}
+// New returns the service. trustRoot is the certificate, in PEM, by which guests trust the egress gateway.
+func New(database *db.DB, registry *nodes.Registry, catalog *snapshots.Catalog, trustRoot []byte) *Service {
+	return &Service{db: database, nodes: registry, snapshots: catalog, trustRoot: trustRoot}
 }
 
 // Find returns the snapshot of a build at a size, or the empty ID if that has
@@ -101,7 +102,7 @@ func (s *Service) build(ctx context.Context, node nodes.Node, size vm.Size) erro
 	if err != nil {
 		return err
 	}
-	request := &workerpb.BuildBaseRequest{BaseBuild: node.BaseBuild, Size: workerpb.NewSize(size)}
+	request := &workerpb.BuildBaseRequest{BaseBuild: node.BaseBuild, Size: workerpb.NewSize(size), TrustRoot: s.trustRoot}
 	if request.Snapshot, err = s.snapshots.Ref(ctx, target); err != nil {
 		return err
 	}

@@ -56,10 +56,14 @@ func (w *Worker) takeOver(sb *sandbox) {
 		if sb.state.Paused {
 			err = w.pause(ctx, sb)
 		} else {
-			err = w.resume(ctx, sb.id, &sb.state, false)
+			err = w.resume(ctx, sb, &sb.state, false)
 		}
 		if err != nil {
 			w.log.Warn("an adopted VM could not be put back as it was", "sandbox", sb.id, "error", err)
+		}
+		// The lease that this waits for comes with the sandbox's rules.
+		if err := w.egress.attach(ctx, sb, sb.state.machine); err != nil && ctx.Err() == nil {
+			w.log.Error("an adopted VM has no way out", "sandbox", sb.id, "error", err)
 		}
 	})
 }

@@ -30,8 +30,19 @@ func (w *Worker) baseBuild() string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// baseWarmUp brings the usual programs into the snapshot's page cache.
-const baseWarmUp = "python3 -c pass"
+const (
+	// trustRootFile is where a guest keeps the root of the gateway's certificates.
+	trustRootFile = "/usr/local/share/ca-certificates/paddock.crt"
+	trustBundle   = "/etc/ssl/certs/ca-certificates.crt"
+	// trustScript does what update-ca-certificates would, for one certificate and in far less time.
+	trustScript = `set -e; cat >` + trustRootFile + `; cat ` + trustRootFile + ` >>` + trustBundle + `
+cd /etc/ssl/certs; ln -s ` + trustRootFile + ` paddock.pem; ln -s paddock.pem "$(openssl x509 -noout -subject_hash -in paddock.pem).0"`
+	// baseWarmUp brings the usual programs into the snapshot's page cache.
+	baseWarmUp = "python3 -c pass"
+)
+
+// trustEnv points the programs that bring their own roots at the system's.
+var trustEnv = map[string]string{"SSL_CERT_FILE": trustBundle, "REQUESTS_CA_BUNDLE": trustBundle, "NODE_EXTRA_CA_CERTS": trustRootFile}
 
 // BuildBase implements workerpb.WorkerServiceHandler.
 func (w *Worker) BuildBase(ctx context.Context, request *workerpb.BuildBaseRequest) (*workerpb.CaptureResponse, error) {
@@ -64,7 +75,8 @@ func (w *Worker) buildBase(ctx context.Context, request *workerpb.BuildBaseReque
 			return err
 		}
 		defer w.discard(machine)
-		if err := warmUp(ctx, machine, baseWarmUp); err != nil {
+		trust := &guestpb.StartRequest{Command: trustScript, User: "root", Stdin: request.GetTrustRoot()}
+		if err := warmUp(ctx, machine, trust, &guestpb.StartRequest{Command: baseWarmUp}); err != nil {
 			return err
 		}
 		w.syncDisk(ctx, machine)
@@ -109,21 +121,29 @@ func (w *Worker) localBase(ctx context.Context) (string, error) {
 	return path, os.Rename(file.Name(), path)
 }
 
-// warmUp prepares a running machine that belongs to nobody yet, and runs a command in it.
-func warmUp(ctx context.Context, machine *vm.Machine, command string) error {
-	ctx, cancel := context.WithTimeout(ctx, 2*prepareTimeout)
+// warmUp prepares a running machine that belongs to nobody yet, and runs commands in it.
+func warmUp(ctx context.Context, machine *vm.Machine, commands ...*guestpb.StartRequest) error {
+	ctx, cancel := context.WithTimeout(ctx, 4*prepareTimeout)
 	defer cancel()
-	if err := machine.Prepare(ctx, vm.Identity{Hostname: "paddock", Env: map[string]string{}, Restored: true}); err != nil {
-		return err
+	err := machine.Prepare(ctx, vm.Identity{Hostname: "paddock", Env: trustEnv, Restored: true})
+	for _, command := range commands {
+		if err == nil {
+			err = run(ctx, machine, command)
+		}
 	}
-	events, err := machine.Agent().Run(ctx, &guestpb.StartRequest{Id: "warm-up-" + rand.Text(), Command: command})
+	return err
+}
+
+func run(ctx context.Context, machine *vm.Machine, command *guestpb.StartRequest) error {
+	command.Id = "warm-up-" + rand.Text()
+	events, err := machine.Agent().Run(ctx, command)
 	if err != nil {
 		return err
 	}
 	defer events.Close()
 	for events.Receive() {
 		if code := events.Msg().GetExit().GetExitCode(); code != 0 {
-			return fmt.Errorf("%q ended with code %d in a new VM", command, code)
+			return fmt.Errorf("%q ended with code %d in a new VM", command.GetCommand(), code)
 		}
 	}
 	return events.Err()

@@ -77,7 +77,7 @@ func (w *Worker) take(ctx context.Context, sb *sandbox, request *workerpb.Captur
 		return err
 	})
 	if !sb.state.Paused {
-		w.setClock(ctx, sb.id, machine)
+		w.catchUp(ctx, sb, sb.state)
 	}
 	if err != nil {
 		return nil, err

@@ -41,12 +41,16 @@ func (w *Worker) report(ctx context.Context) error {
 		Vcpus: int32(runtime.NumCPU()), MemoryMib: w.config.MemoryMiB, OverheadMib: vm.OverheadMiB,
 		DiskMib: int64(float64(total>>20) * w.config.DiskOvercommit), DiskLow: w.disk.low.Load(),
 		Pooled: int32(w.pool.size()), CachedSnapshotIds: w.cache.IDs(),
+		PackageHosts: w.config.PackageHosts, IntermediateKey: w.egress.wantedKey(),
 	}
 	for _, sb := range w.all() {
 		if s := sb.view(); s.machine != nil || s.Gone != nil {
-			request.Sandboxes = append(request.Sandboxes, &workerpb.SandboxReport{Fence: &workerpb.Fence{SandboxId: sb.id, Seq: s.Seq}, State: s.report()})
+			request.Sandboxes = append(request.Sandboxes, &workerpb.SandboxReport{
+				Fence: &workerpb.Fence{SandboxId: sb.id, Seq: s.Seq}, State: s.report(), EgressVersion: sb.gate.currentVersion(),
+			})
 		}
 	}
+	sent := time.Now()
 	reply, err := w.config.Control.Heartbeat(ctx, request)
 	if err != nil {
 		return err
@@ -55,7 +59,7 @@ func (w *Worker) report(ctx context.Context) error {
 	for _, snapshotID := range reply.GetDropSnapshotIds() {
 		w.cache.Remove(snapshotID)
 	}
-	return nil
+	return w.egress.renew(sent, reply)
 }
 
 func (s state) report() workerpb.SandboxReport_State {

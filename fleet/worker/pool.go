@@ -7,6 +7,7 @@ import (
 
 	"paddock/fleet/workerpb"
 	"paddock/vm"
+	"paddock/vm/guestpb"
 	"paddock/vm/snapshot"
 )
 
@@ -172,7 +173,7 @@ func (p *pool) add(ctx context.Context, base *workerpb.SnapshotRef, entry *snaps
 	for _, step := range []func() error{
 		func() error { return machine.SetBackground(true) },
 		func() error { return machine.Resume(ctx) },
-		func() error { return warmUp(ctx, machine, poolWarmUp) },
+		func() error { return warmUp(ctx, machine, &guestpb.StartRequest{Command: poolWarmUp}) },
 		func() error { return machine.SetBackground(false) },
 	} {
 		if err := step(); err != nil {

@@ -24,8 +24,9 @@ type record struct {
 	FromPool      bool   `json:"from_pool,omitzero"`
 	Paused        bool   `json:"paused,omitzero"`
 	PausedForDisk bool   `json:"paused_for_disk,omitzero"`
-	// Unprepared holds the environment of a VM that has yet to get its identity.
-	Unprepared map[string]string `json:"unprepared,omitzero"`
+	// Unprepared marks a VM that has yet to get its identity.
+	Unprepared bool              `json:"unprepared,omitzero"`
+	Env        map[string]string `json:"env,omitzero"`
 
 	// Gone says why the VM ended by itself.
 	Gone *fault.Error `json:"gone,omitzero"`

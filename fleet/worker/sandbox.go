@@ -31,6 +31,8 @@ type sandbox struct {
 	state   state
 	capture *capture
 
+	gate gate
+
 	mu        sync.Mutex
 	fence     int64              // the highest sequence number seen
 	interrupt context.CancelFunc // of the call that has the turn

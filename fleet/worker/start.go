@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"maps"
 	"path/filepath"
 	"strings"
 	"time"
@@ -44,23 +43,21 @@ func (w *Worker) start(ctx context.Context, sb *sandbox, request *workerpb.Start
 	if w.disk.low.Load() {
 		return errDiskFull()
 	}
+	w.egress.set(request.GetEgress())
 	defer w.pool.yield(request.GetSize().VM())()
-	next := state{record: record{Seq: sb.state.Seq, StartedSeq: sb.state.Seq, Unprepared: map[string]string{}}}
-	maps.Copy(next.Unprepared, request.GetEnv())
+	next := state{record: record{Seq: sb.state.Seq, StartedSeq: sb.state.Seq, Unprepared: true, Env: request.GetEnv()}}
 
 	if !request.GetPaused() && !request.GetFromDisk() {
-		next.FromPool = w.startPooled(ctx, sb.id, request.GetSnapshot().GetId(), &next)
+		next.FromPool = w.startPooled(ctx, sb, request.GetSnapshot().GetId(), &next)
 	}
 	if !next.FromPool {
 		w.pool.trim()
 		if next.machine, err = w.launch(ctx, request); err != nil {
 			return err
 		}
-		if next.Paused = request.GetPaused(); !next.Paused {
-			if err := w.resume(ctx, sb.id, &next, true); err != nil {
-				w.discard(next.machine)
-				return err
-			}
+		next.Paused = request.GetPaused()
+		if err := w.bringUp(ctx, sb, &next, true); err != nil {
+			return err
 		}
 	}
 
@@ -70,25 +67,37 @@ func (w *Worker) start(ctx context.Context, sb *sandbox, request *workerpb.Start
 	if err := w.save(sb); err != nil {
 		sb.state = previous
 		w.saveOrLog(sb)
-		w.discard(next.machine)
+		w.retire(sb, next.machine)
 		return err
 	}
-	w.discard(previous.machine)
+	w.retire(sb, previous.machine)
 	w.watch(sb, next.machine)
 	return nil
 }
 
 // startPooled gives next a pooled machine of the snapshot, if there is one that works.
-func (w *Worker) startPooled(ctx context.Context, sandboxID, snapshotID string, next *state) bool {
+func (w *Worker) startPooled(ctx context.Context, sb *sandbox, snapshotID string, next *state) bool {
 	if next.machine = w.pool.take(snapshotID); next.machine == nil {
 		return false
 	}
-	if err := w.resume(ctx, sandboxID, next, false); err != nil {
+	err := w.bringUp(ctx, sb, next, false)
+	if err != nil {
 		w.log.Warn("a pooled VM was unfit", "machine", next.machine.ID(), "error", err)
-		w.discard(next.machine)
-		return false
 	}
-	return true
+	return err == nil
+}
+
+// bringUp puts a new machine behind the sandbox's rules and, unless it is to
+// stay paused, runs it. After a failure the machine is gone.
+func (w *Worker) bringUp(ctx context.Context, sb *sandbox, next *state, restored bool) error {
+	err := w.egress.attach(ctx, sb, next.machine)
+	if err == nil && !next.Paused {
+		err = w.resume(ctx, sb, next, restored)
+	}
+	if err != nil {
+		w.retire(sb, next.machine)
+	}
+	return err
 }
 
 // launch restores the request's snapshot, paused, or boots from its disk.
@@ -114,26 +123,27 @@ func newMachineID() string { return strings.ToLower(rand.Text()[:16]) }
 
 // resume runs a machine and sets its clock and entropy, and its identity if it
 // has none yet. restored says that its connections are those of a snapshot.
-func (w *Worker) resume(ctx context.Context, sandboxID string, s *state, restored bool) error {
+func (w *Worker) resume(ctx context.Context, sb *sandbox, s *state, restored bool) error {
 	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
 	defer cancel()
 	if err := s.machine.Resume(ctx); err != nil {
 		return err
 	}
-	if s.Unprepared == nil {
-		w.setClock(ctx, sandboxID, s.machine)
-	} else if err := s.machine.Prepare(ctx, vm.Identity{Hostname: sandboxID, Env: s.Unprepared, Restored: restored}); err != nil {
+	if !s.Unprepared {
+		w.catchUp(ctx, sb, *s)
+	} else if err := s.machine.Prepare(ctx, vm.Identity{Hostname: sb.id, Env: sb.gate.env(s.Env), Restored: restored}); err != nil {
 		return err
 	}
-	s.Paused, s.PausedForDisk, s.Unprepared = false, false, nil
+	s.Paused, s.PausedForDisk, s.Unprepared = false, false, false
 	return nil
 }
 
-// setClock catches a guest up after it stood still. A guest that does not answer harms only itself.
-func (w *Worker) setClock(ctx context.Context, sandboxID string, machine *vm.Machine) {
+// catchUp gives a running guest the time, after it stood still, and the present
+// placeholders of its rules. A guest that does not answer harms only itself.
+func (w *Worker) catchUp(ctx context.Context, sb *sandbox, s state) {
 	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
 	defer cancel()
-	if err := machine.Prepare(ctx, vm.Identity{}); err != nil {
-		w.log.Warn("a guest's clock could not be set", "sandbox", sandboxID, "error", err)
+	if err := s.machine.Prepare(ctx, vm.Identity{Env: sb.gate.env(s.Env)}); err != nil {
+		w.log.Warn("a guest's clock and environment could not be set", "sandbox", sb.id, "error", err)
 	}
 }

@@ -23,8 +23,8 @@ func (w *Worker) SetPaused(ctx context.Context, request *workerpb.SetPausedReque
 		case sb.state.PausedForDisk && w.disk.critical.Load():
 			return errDiskFull()
 		}
-		err := w.resume(ctx, sb.id, &sb.state, true)
-		if err != nil && ctx.Err() == nil && sb.state.Unprepared != nil {
+		err := w.resume(ctx, sb, &sb.state, true)
+		if err != nil && ctx.Err() == nil && sb.state.Unprepared {
 			// It must not run on with its parent's identity.
 			w.log.Warn("a forked VM did not take its identity", "sandbox", sb.id, "error", err)
 			w.bury(sb, gone("unresponsive", "the sandbox's VM did not answer after it was restored"))
@@ -56,7 +56,8 @@ func (w *Worker) bury(sb *sandbox, why *fault.Error) {
 	machine := sb.state.machine
 	sb.state = state{record: record{Seq: sb.state.Seq, StartedSeq: sb.state.StartedSeq, StartFailure: sb.state.StartFailure, Gone: why}}
 	w.saveOrLog(sb)
-	w.discard(machine)
+	w.retire(sb, machine)
+	sb.gate.forget()
 	w.releaseCapture(sb)
 	w.pool.poke()
 }

@@ -16,6 +16,7 @@ import (
 
 	"connectrpc.com/connect"
 
+	"paddock/egress/dial"
 	"paddock/fleet/workerpb"
 	"paddock/vm"
 	"paddock/vm/snapshot"
@@ -24,7 +25,8 @@ import (
 
 // Config describes a worker.
 type Config struct {
-	// StateDir holds the records of sandboxes. It should not be on Volume, which guests can fill.
+	// StateDir holds the records of sandboxes and the egress log's spool. It
+	// should not be on Volume, which guests can fill.
 	StateDir string
 	Volume   *volume.Volume
 	Driver   vm.Driver
@@ -34,6 +36,9 @@ type Config struct {
 	Address string // where servers reach Handler
 	Control workerpb.ControlServiceClient
 	Bucket  *http.Client // for signed URLs
+
+	Dialer       *dial.Dialer // for what guests reach
+	PackageHosts []string     // for the built-in profile "packages"
 
 	PoolSize       int
 	MemoryMiB      int64   // for VMs, with their overhead
@@ -53,6 +58,7 @@ type Worker struct {
 	records recordStore
 	pool    *pool
 	disk    diskWatch
+	egress  *egress
 
 	baseCopy sync.Mutex // held while the base image is copied to the volume
 
@@ -66,8 +72,11 @@ type Worker struct {
 
 // Open adopts the VMs that an earlier worker left. Serve Handler, then call Run.
 func Open(ctx context.Context, config Config) (*Worker, error) {
-	w := &Worker{config: config, log: config.Log, records: recordStore(config.StateDir), sandboxes: map[string]*sandbox{}}
+	w := &Worker{config: config, log: config.Log, records: recordStore(filepath.Join(config.StateDir, "sandboxes")), sandboxes: map[string]*sandbox{}}
 	var err error
+	if w.egress, err = newEgress(w); err != nil {
+		return nil, err
+	}
 	w.cache, err = snapshot.OpenCache(snapshot.CacheConfig{
 		Dir: filepath.Join(config.Volume.Path(), "cache"), MaxBytes: config.CacheMiB << 20, Transfers: config.Transfers, Log: w.log,
 	})
@@ -94,8 +103,9 @@ func (w *Worker) Handler() http.Handler {
 	return mux
 }
 
-// Run starts the heartbeat, the pool and the watch on the disk.
+// Run starts the heartbeat, the pool, the watch on the disk and the egress log.
 func (w *Worker) Run() {
+	w.egress.startShipping()
 	w.background(w.beat)
 	w.background(w.pool.refill)
 	w.background(w.watchDisk)
@@ -117,6 +127,7 @@ func (w *Worker) quiesce() {
 	w.stop()
 	w.mu.Unlock()
 	w.tasks.Wait()
+	w.egress.close()
 	w.pool.drain()
 }
 
@@ -139,6 +150,12 @@ func (w *Worker) all() []*sandbox {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return slices.Collect(maps.Values(w.sandboxes))
+}
+
+// retire closes a sandbox's way out for one of its machines, and discards that.
+func (w *Worker) retire(sb *sandbox, machine *vm.Machine) {
+	sb.gate.detach(machine)
+	w.discard(machine)
 }
 
 // discard destroys a machine, which may be nil. If that fails, no record names

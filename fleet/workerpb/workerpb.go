@@ -17,6 +17,9 @@ const (
 	MaxMessageBytes = 16 << 20
 	// HeartbeatInterval is how often a worker reports.
 	HeartbeatInterval = time.Second
+	// Lease is how long after a heartbeat a node gets new sandboxes, and lets
+	// traffic out. The worker counts from the sending, so its lease ends first.
+	Lease = 15 * time.Second
 
 	// ServerHost stands for the worker's own server in a signed URL.
 	ServerHost = "paddock-server"

@@ -1,0 +1,190 @@
+package fleet
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
+
+	"paddock/egress/policy"
+	"paddock/egress/profiles"
+	"paddock/fleet/internal/queries"
+	"paddock/fleet/workerpb"
+	"paddock/tenants/fault"
+	"paddock/tenants/id"
+)
+
+// enforceTimeout is long enough for a worker that cannot be told to lose its lease.
+const enforceTimeout = 3 * workerpb.Lease
+
+// EgressChoice asks for a named profile, for rules of the sandbox's own, or for
+// rules within a profile. The zero value is the tenant's default.
+type EgressChoice struct {
+	Profile string
+	Own     *policy.Profile
+}
+
+func (t *txn) chooseEgress(sb *Sandbox, choice EgressChoice) (err error) {
+	sb.egressChanges++
+	sb.Egress, err = profiles.Choose(t.ctx, t.tx, t.caller, choice.Profile, choice.Own)
+	return err
+}
+
+// rules is what is in force for the sandboxes of one tenant that made one choice.
+type rules struct {
+	*workerpb.Egress
+	revision int64 // the tenant's
+}
+
+func (s *Service) loadRules(ctx context.Context, tenant id.Tenant, choice profiles.Choice) (rules, error) {
+	effective, err := profiles.Load(ctx, s.db.System(), tenant, choice)
+	message := &workerpb.Egress{Name: effective.Name, TenantDeny: encode(effective.TenantDeny), Versions: map[string]int64{}}
+	if !effective.Builtin {
+		message.Profile = encode(effective.Profile)
+	}
+	return rules{message, effective.Revision}, err
+}
+
+// add gives a sandbox the rules. Both counters only rise, so their sum orders
+// what a worker is sent. StaleEgress's query has the same sum.
+func (r rules) add(sandbox id.Sandbox, changes int64) {
+	r.Versions[string(sandbox)] = r.revision + changes + 1
+}
+
+// groupRules loads each distinct choice of each node's sandboxes once.
+func (s *Service) groupRules(ctx context.Context, rows []queries.PlacedEgressRow) (map[id.Node][]*workerpb.Egress, error) {
+	type group struct {
+		node   id.Node
+		tenant id.Tenant
+		choice string
+	}
+	groups, byNode := map[group]rules{}, map[id.Node][]*workerpb.Egress{}
+	for _, row := range rows {
+		key := group{row.NodeID, row.TenantID, string(row.Egress)}
+		if _, loaded := groups[key]; !loaded {
+			var choice profiles.Choice
+			err := json.Unmarshal(row.Egress, &choice)
+			if err == nil {
+				groups[key], err = s.loadRules(ctx, row.TenantID, choice)
+			}
+			if err != nil {
+				return nil, err
+			}
+			byNode[row.NodeID] = append(byNode[row.NodeID], groups[key].Egress)
+		}
+		groups[key].add(row.ID, row.EgressChanges)
+	}
+	return byNode, nil
+}
+
+// EnforceEgress returns once a committed change of rules or secrets is in force
+// for a tenant's sandboxes: those of a subject, or one, if these are not empty.
+// Each worker has then either been told or lost its lease, and so lets nothing out.
+func (s *Service) EnforceEgress(ctx context.Context, tenant id.Tenant, subject string, sandbox id.Sandbox) error {
+	ctx, cancel := context.WithTimeout(ctx, enforceTimeout)
+	defer cancel()
+	rows, err := s.system.PlacedEgress(ctx, queries.PlacedEgressParams{TenantID: tenant, Subject: subject, Sandbox: string(sandbox)})
+	var byNode map[id.Node][]*workerpb.Egress
+	if err == nil {
+		byNode, err = s.groupRules(ctx, rows)
+	}
+	var group errgroup.Group
+	for node, messages := range byNode {
+		group.Go(func() error { return s.tell(ctx, node, messages) })
+	}
+	if err == nil {
+		err = group.Wait()
+	}
+	if err != nil {
+		return fault.New(fault.Unavailable, "not_yet_in_force", "the change is saved, but not every worker has confirmed it; repeat it to be sure").Because(err)
+	}
+	return nil
+}
+
+func (s *Service) tell(ctx context.Context, node id.Node, messages []*workerpb.Egress) error {
+	for len(messages) > 0 {
+		callCtx, cancel := context.WithTimeout(ctx, workerpb.Lease)
+		_, err := s.nodes.Worker(node).SetEgress(callCtx, messages[0])
+		cancel()
+		if err == nil {
+			messages = messages[1:]
+			continue
+		}
+		if found, readErr := s.nodes.Get(ctx, node); readErr == nil && !found.Live() {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(4 * pollPeriod):
+		}
+	}
+	return nil
+}
+
+// StaleEgress returns the rules that a worker's report shows it to lack, or as
+// many of them as fit in a reply. all says whether that is every one.
+func (s *Service) StaleEgress(ctx context.Context, node id.Node, reports []*workerpb.SandboxReport) (stale []*workerpb.Egress, all bool, err error) {
+	reported := queries.StaleEgressParams{NodeID: node}
+	for _, report := range reports {
+		if sandbox := id.Sandbox(report.GetFence().GetSandboxId()); sandbox.Valid() && report.GetState() != workerpb.SandboxReport_STATE_GONE {
+			reported.Ids, reported.Versions = append(reported.Ids, string(sandbox)), append(reported.Versions, report.GetEgressVersion())
+		}
+	}
+	found, err := s.system.StaleEgress(ctx, reported)
+	if err != nil {
+		return nil, false, err
+	}
+	rows := make([]queries.PlacedEgressRow, len(found))
+	for i, row := range found {
+		rows[i] = queries.PlacedEgressRow(row)
+	}
+	byNode, err := s.groupRules(ctx, rows)
+	size := 0
+	for i, message := range byNode[node] {
+		if size += proto.Size(message); size > workerpb.MaxMessageBytes/2 {
+			return byNode[node][:i], false, err
+		}
+	}
+	return byNode[node], true, err
+}
+
+// ProfileInUse reports whether a sandbox of tx's tenant, awake or not, has chosen a profile.
+func ProfileInUse(ctx context.Context, tx pgx.Tx, name string) (bool, error) {
+	return queries.New(tx).ProfileInUse(ctx, name)
+}
+
+// HoldSandbox keeps a sandbox from ending until tx does, and refuses one that has.
+func HoldSandbox(ctx context.Context, tx pgx.Tx, sandbox id.Sandbox) error {
+	sb, err := decodeSandbox(queries.New(tx).LockSandbox(ctx, sandbox))
+	if err == nil && sb.State.ended() {
+		return sb.refuse()
+	}
+	return err
+}
+
+// PlacedOn returns a sandbox of any tenant, if it is placed on a node and has not ended.
+func (s *Service) PlacedOn(ctx context.Context, node id.Node, sandbox id.Sandbox) (Sandbox, error) {
+	if !sandbox.Valid() {
+		return Sandbox{}, fault.Missing("sandbox")
+	}
+	sb, err := decodeSandbox(s.system.GetSandbox(ctx, sandbox))
+	if err == nil && (sb.held.Node != node || sb.State.ended()) {
+		return Sandbox{}, fault.Missing("sandbox")
+	}
+	return sb, err
+}
+
+// Owners returns the ID, tenant, subject and template of those sandboxes, of
+// any tenant, that exist and have not been erased.
+func (s *Service) Owners(ctx context.Context, sandboxes []string) (map[id.Sandbox]Sandbox, error) {
+	rows, err := s.system.SandboxOwners(ctx, queries.SandboxOwnersParams{Ids: sandboxes, Erased: causeErased})
+	owners := make(map[id.Sandbox]Sandbox, len(rows))
+	for _, row := range rows {
+		owners[row.ID] = Sandbox{ID: row.ID, Tenant: row.TenantID, Subject: row.Subject, Template: row.Template}
+	}
+	return owners, err
+}
