@@ -23,9 +23,10 @@ import (
 // for the next well before then.
 const IntermediateLifetime = 48 * time.Hour
 
+const interceptionPath secrets.Path = "platform/ca/interception"
+
 const (
-	interceptionPath    secrets.Path = "platform/ca/interception"
-	interceptionVersion              = 1
+	interceptionVersion = 1
 
 	// guestClockSkew is how far an intermediate is dated back.
 	guestClockSkew = time.Hour

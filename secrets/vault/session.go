@@ -140,7 +140,10 @@ func (s *session) keepAlive(ctx context.Context) {
 			if watcher = s.watch(auth); watcher != nil {
 				ending = watcher.DoneCh()
 			}
-		case <-ending:
+		case err := <-ending:
+			if err != nil {
+				slog.WarnContext(ctx, "could not renew the Vault token", "error", err)
+			}
 			due = time.After(loginPause - time.Since(lastLogin))
 		case <-due:
 			lastLogin = time.Now()
