@@ -14,12 +14,13 @@ SELECT sqlc.embed(nodes), (now() - seen_at)::interval AS silence FROM nodes ORDE
 SELECT sqlc.embed(nodes), (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1;
 
 -- name: Reserve :one
--- The row lock makes servers that place at once see each other's reservations.
-UPDATE nodes AS n SET
-    reserved_memory_mib = n.reserved_memory_mib + sqlc.arg(count)::bigint * (sqlc.arg(memory_mib)::bigint + n.overhead_mib),
-    reserved_disk_mib = n.reserved_disk_mib + sqlc.arg(count)::bigint * sqlc.arg(disk_mib)::bigint
-WHERE n.id = (
-    SELECT c.id FROM nodes c
+-- The update looks at the room again under the row's lock, so servers that place
+-- at once see each other's reservations.
+WITH best AS (
+    SELECT c.id, c.base_build, c.overhead_mib,
+           sqlc.arg(count)::bigint * (sqlc.arg(memory_mib)::bigint + c.overhead_mib) AS more_memory,
+           sqlc.arg(count)::bigint * sqlc.arg(disk_mib)::bigint AS more_disk
+    FROM nodes c
     WHERE c.seen_at > now() - make_interval(secs => sqlc.arg(lease_seconds)::float8)
       AND NOT c.disk_low
       AND sqlc.arg(compat)::text IN ('', c.compat)
@@ -31,8 +32,15 @@ WHERE n.id = (
              c.host_kernel = sqlc.arg(host_kernel)::text DESC,
              (sqlc.arg(wants_pool)::boolean AND c.pooled > 0) DESC,
              c.reserved_memory_mib::float8 / greatest(c.memory_mib, 1)
-    LIMIT 1 FOR NO KEY UPDATE)
-RETURNING n.id, n.base_build, n.overhead_mib;
+    LIMIT 1
+), updated AS (
+    UPDATE nodes AS n SET
+        reserved_memory_mib = n.reserved_memory_mib + best.more_memory, reserved_disk_mib = n.reserved_disk_mib + best.more_disk
+    FROM best
+    WHERE n.id = best.id AND n.reserved_memory_mib + best.more_memory <= n.memory_mib AND n.reserved_disk_mib + best.more_disk <= n.disk_mib
+    RETURNING n.id
+)
+SELECT best.id, best.base_build, best.overhead_mib, EXISTS (SELECT FROM updated) AS reserved FROM best;
 
 -- name: Release :exec
 UPDATE nodes SET

@@ -14,6 +14,9 @@ import (
 	"paddock/vm"
 )
 
+// maxReserveAttempts is how many nodes may fill up under one placement before it gives up.
+const maxReserveAttempts = 100
+
 // Need is the room that some VMs of one size need, all on one node.
 type Need struct {
 	Size  vm.Size
@@ -43,21 +46,38 @@ type Placement struct {
 // Place reserves room within tx, and keeps the chosen node's row locked until
 // tx ends. If there is none, the fault says why.
 func Place(ctx context.Context, tx pgx.Tx, need Need) (Placement, error) {
-	q := queries.New(tx)
-	row, err := q.Reserve(ctx, queries.ReserveParams{
+	row, err := reserve(ctx, tx, queries.ReserveParams{
 		Count: int64(need.Count), Vcpus: int64(need.Size.VCPUs), MemoryMib: int64(need.Size.MemoryMiB), DiskMib: int64(need.diskMiB()),
 		Compat: need.Compat, HostKernel: need.HostKernel, OnlyNode: string(need.Only), PreferNode: string(need.Prefer),
 		WantsPool: need.Compat == "" && need.Size == workerpb.BaseSize, LeaseSeconds: Lease.Seconds(),
 	})
 	if errors.Is(err, pgx.ErrNoRows) {
-		all, err := list(ctx, q)
+		all, err := list(ctx, queries.New(tx))
 		if err != nil {
 			return Placement{}, err
 		}
 		return Placement{}, whyNoRoom(all, need)
 	}
-	each := Reservation{Node: row.ID, MemoryMiB: need.Size.MemoryMiB + int(row.OverheadMib), DiskMiB: need.diskMiB()}
+	each := Reservation{Node: id.Node(row.ID), MemoryMiB: need.Size.MemoryMiB + int(row.OverheadMib), DiskMiB: need.diskMiB()}
 	return Placement{Each: each, BaseBuild: row.BaseBuild}, err
+}
+
+// reserve tries the best node, and chooses again if that has filled up meanwhile.
+// The savepoint frees its lock, since two transactions that each held one node and
+// waited for the next could deadlock.
+func reserve(ctx context.Context, tx pgx.Tx, need queries.ReserveParams) (row queries.ReserveRow, err error) {
+	if _, err := tx.Exec(ctx, "SAVEPOINT reserve"); err != nil {
+		return row, err
+	}
+	for range maxReserveAttempts {
+		if row, err = queries.New(tx).Reserve(ctx, need); err != nil || row.Reserved {
+			return row, err
+		}
+		if _, err := tx.Exec(ctx, "ROLLBACK TO reserve"); err != nil {
+			return row, err
+		}
+	}
+	return row, pgx.ErrNoRows
 }
 
 // Release gives a reservation back, within tx.

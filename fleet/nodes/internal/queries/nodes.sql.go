@@ -149,11 +149,11 @@ func (q *Queries) Report(ctx context.Context, arg ReportParams) error {
 }
 
 const reserve = `-- name: Reserve :one
-UPDATE nodes AS n SET
-    reserved_memory_mib = n.reserved_memory_mib + $1::bigint * ($2::bigint + n.overhead_mib),
-    reserved_disk_mib = n.reserved_disk_mib + $1::bigint * $3::bigint
-WHERE n.id = (
-    SELECT c.id FROM nodes c
+WITH best AS (
+    SELECT c.id, c.base_build, c.overhead_mib,
+           $1::bigint * ($2::bigint + c.overhead_mib) AS more_memory,
+           $1::bigint * $3::bigint AS more_disk
+    FROM nodes c
     WHERE c.seen_at > now() - make_interval(secs => $4::float8)
       AND NOT c.disk_low
       AND $5::text IN ('', c.compat)
@@ -165,8 +165,15 @@ WHERE n.id = (
              c.host_kernel = $9::text DESC,
              ($10::boolean AND c.pooled > 0) DESC,
              c.reserved_memory_mib::float8 / greatest(c.memory_mib, 1)
-    LIMIT 1 FOR NO KEY UPDATE)
-RETURNING n.id, n.base_build, n.overhead_mib
+    LIMIT 1
+), updated AS (
+    UPDATE nodes AS n SET
+        reserved_memory_mib = n.reserved_memory_mib + best.more_memory, reserved_disk_mib = n.reserved_disk_mib + best.more_disk
+    FROM best
+    WHERE n.id = best.id AND n.reserved_memory_mib + best.more_memory <= n.memory_mib AND n.reserved_disk_mib + best.more_disk <= n.disk_mib
+    RETURNING n.id
+)
+SELECT best.id, best.base_build, best.overhead_mib, EXISTS (SELECT FROM updated) AS reserved FROM best
 `
 
 type ReserveParams struct {
@@ -183,12 +190,14 @@ type ReserveParams struct {
 }
 
 type ReserveRow struct {
-	ID          id.Node
+	ID          string
 	BaseBuild   string
 	OverheadMib int32
+	Reserved    bool
 }
 
-// The row lock makes servers that place at once see each other's reservations.
+// The update looks at the room again under the row's lock, so servers that place
+// at once see each other's reservations.
 func (q *Queries) Reserve(ctx context.Context, arg ReserveParams) (ReserveRow, error) {
 	row := q.db.QueryRow(ctx, reserve,
 		arg.Count,
@@ -203,6 +212,11 @@ func (q *Queries) Reserve(ctx context.Context, arg ReserveParams) (ReserveRow, e
 		arg.WantsPool,
 	)
 	var i ReserveRow
-	err := row.Scan(&i.ID, &i.BaseBuild, &i.OverheadMib)
+	err := row.Scan(
+		&i.ID,
+		&i.BaseBuild,
+		&i.OverheadMib,
+		&i.Reserved,
+	)
 	return i, err
 }

@@ -1,0 +1,161 @@
+package nodes_test
+
+import (
+	"os"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"paddock/fleet/nodes"
+	"paddock/fleet/workerpb"
+	"paddock/infra/postgres/pgtest"
+	"paddock/tenants/db"
+	"paddock/tenants/fault"
+	"paddock/tenants/id"
+	"paddock/vm"
+)
+
+func TestMain(m *testing.M) { os.Exit(pgtest.Main(m)) }
+
+const overheadMiB = 24
+
+// size takes 1,024 MiB of memory and 3,000 MiB of disk.
+var size = vm.Size{VCPUs: 1, MemoryMiB: 1000, DiskMiB: 2000}
+
+type fixture struct {
+	*testing.T
+	db       *db.DB
+	registry *nodes.Registry
+}
+
+func newFixture(t *testing.T) fixture {
+	database := pgtest.New(t)
+	return fixture{t, database, nodes.NewRegistry(database, nil)}
+}
+
+func (f fixture) check(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+// add reports a node with room for four of size, unless change says otherwise.
+func (f fixture) add(change func(*workerpb.HeartbeatRequest)) id.Node {
+	node := id.New[id.Node]()
+	beat := &workerpb.HeartbeatRequest{
+		Compat: &workerpb.Compat{Key: "a", HostKernel: "6.1"}, Vcpus: 2, MemoryMib: 4096, DiskMib: 100_000, OverheadMib: overheadMiB,
+	}
+	if change != nil {
+		change(beat)
+	}
+	f.check(f.registry.Report(f.Context(), node, beat))
+	return node
+}
+
+// place keeps its transaction open for a time, as the rest of a create does.
+func (f fixture) place(need nodes.Need, hold time.Duration) (placement nodes.Placement, err error) {
+	err = f.db.InTenant(f.Context(), db.Scope{Tenant: id.New[id.Tenant]()}, func(tx pgx.Tx) (err error) {
+		placement, err = nodes.Place(f.Context(), tx, need)
+		time.Sleep(hold)
+		return err
+	})
+	return placement, err
+}
+
+func TestPlacementFillsNodesAndNeverOverbooks(t *testing.T) {
+	f := newFixture(t)
+	const room = 4 + 4 + 4 + 2
+	for range 3 {
+		f.add(nil)
+	}
+	f.add(func(beat *workerpb.HeartbeatRequest) { beat.DiskMib = 8999 })
+	for range 20 {
+		_, err := f.db.System().Exec(f.Context(), "UPDATE nodes SET reserved_memory_mib = 0, reserved_disk_mib = 0, seen_at = now() + interval '1 hour'")
+		f.check(err)
+		var placed atomic.Int64
+		var group sync.WaitGroup
+		for range 2 * room {
+			group.Go(func() {
+				if _, err := f.place(nodes.Need{Size: size, Count: 1}, time.Millisecond); err == nil {
+					placed.Add(1)
+				} else if fault.From(err).Code != "no_capacity" {
+					t.Error(err)
+				}
+			})
+		}
+		group.Wait()
+		all, err := f.registry.List(f.Context())
+		f.check(err)
+		var reserved int64
+		for _, node := range all {
+			if reserved += node.ReservedMemoryMiB; node.ReservedMemoryMiB > node.MemoryMiB || node.ReservedDiskMiB > node.DiskMiB {
+				t.Errorf("overbooked: %+v", node)
+			}
+		}
+		if placed.Load() != room || reserved != room*1024 || t.Failed() {
+			t.Fatalf("placed %d in %d MiB, with room for %d", placed.Load(), reserved, room)
+		}
+	}
+}
+
+func TestEachRefusalNamesItsReason(t *testing.T) {
+	f := newFixture(t)
+	silent, full := f.add(nil), f.add(func(beat *workerpb.HeartbeatRequest) { beat.DiskLow = true })
+	_, err := f.db.System().Exec(f.Context(), "UPDATE nodes SET seen_at = now() - $1::interval WHERE id = $2", nodes.Lease, silent)
+	f.check(err)
+	f.add(nil)
+	for name, c := range map[string]struct {
+		need      nodes.Need
+		code      string
+		retryable bool
+	}{
+		"lease over":   {nodes.Need{Size: size, Count: 1, Only: silent}, "no_worker", true},
+		"other VMM":    {nodes.Need{Size: size, Count: 1, Compat: "b"}, "snapshot_incompatible", false},
+		"vCPUs":        {nodes.Need{Size: vm.Size{VCPUs: 3, MemoryMiB: 256, DiskMiB: 1024}, Count: 1}, "size_impossible", false},
+		"memory":       {nodes.Need{Size: vm.Size{VCPUs: 1, MemoryMiB: 4097 - overheadMiB, DiskMiB: 1024}, Count: 1}, "size_impossible", false},
+		"disk":         {nodes.Need{Size: vm.Size{VCPUs: 1, MemoryMiB: 1000, DiskMiB: 99_001}, Count: 1}, "size_impossible", false},
+		"disk is low":  {nodes.Need{Size: size, Count: 1, Only: full}, "host_disk_full", true},
+		"one too many": {nodes.Need{Size: size, Count: 5}, "no_capacity", true},
+	} {
+		if _, err := f.place(c.need, 0); err == nil || fault.From(err).Code != c.code || fault.From(err).Retryable != c.retryable {
+			t.Errorf("%s: got %v, want %s with retryable %v", name, err, c.code, c.retryable)
+		}
+	}
+
+	// The refusals have reserved nothing, and a release makes room again.
+	placement, err := f.place(nodes.Need{Size: size, Count: 4}, 0)
+	f.check(err)
+	f.check(f.db.AsSystem(f.Context(), func(tx pgx.Tx) error { return nodes.Release(f.Context(), tx, placement.Each) }))
+	if _, err := f.place(nodes.Need{Size: size, Count: 2}, 0); err == nil {
+		t.Error("one release made room for two")
+	}
+	_, err = f.place(nodes.Need{Size: size, Count: 1}, 0)
+	f.check(err)
+}
+
+func TestPlacementPrefersCacheThenKernelThenPoolThenRoom(t *testing.T) {
+	f := newFixture(t)
+	cached := f.add(nil)
+	kernel := f.add(func(beat *workerpb.HeartbeatRequest) { beat.Compat.HostKernel = "6.6" })
+	pooled := f.add(func(beat *workerpb.HeartbeatRequest) { beat.Pooled = 1 })
+	empty := f.add(nil)
+	for i, c := range []struct {
+		need nodes.Need
+		want id.Node
+	}{
+		{nodes.Need{Size: size, Compat: "a", HostKernel: "6.6", Prefer: cached}, cached},
+		{nodes.Need{Size: size, Compat: "a", HostKernel: "6.6"}, kernel},
+		{nodes.Need{Size: workerpb.BaseSize}, pooled},
+		{nodes.Need{Size: workerpb.BaseSize}, pooled},
+		{nodes.Need{Size: size}, empty},
+	} {
+		c.need.Count = 1
+		if placement, err := f.place(c.need, 0); err != nil || placement.Each.Node != c.want {
+			t.Errorf("placement %d went to %s (%v), want %s", i, placement.Each.Node, err, c.want)
+		}
+	}
+}
