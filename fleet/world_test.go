@@ -1,0 +1,351 @@
+package fleet_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"paddock/fleet"
+	"paddock/fleet/snapshots"
+	"paddock/fleet/workerpb"
+	"paddock/tenants/fault"
+	"paddock/tenants/id"
+	"paddock/vm"
+	"paddock/vm/snapshot"
+)
+
+// mishap is what happens to one call to a worker.
+type mishap string
+
+const (
+	delivered  mishap = "delivered"
+	slow       mishap = "slow"
+	callLost   mishap = "call lost"
+	replyLost  mishap = "reply lost"
+	callLate   mishap = "call late" // the server gives up on it, and it arrives afterwards
+	duplicated mishap = "duplicated"
+	refused    mishap = "refused"
+	diesBefore mishap = "VM dies before"
+	diesAfter  mishap = "VM dies after"
+
+	codeInjected = "injected"
+	codeDied     = workerpb.GonePrefix + "exited"
+
+	// vmsEachNode is few, so that some calls find no room.
+	vmsEachNode = 4
+)
+
+var errNoAnswer = connect.NewError(connect.CodeUnavailable, errors.New("injected silence"))
+
+// world is the workers' side of a rig. A VM's memory is a string, which snapshots carry.
+type world struct {
+	catalog *snapshots.Catalog
+	workers [2]*faultyWorker
+
+	mu      sync.Mutex
+	script  []mishap // for the next calls
+	late    []func()
+	died    map[id.Sandbox]bool
+	taken   map[string]*taken // by snapshot ID
+	illegal error
+}
+
+type taken struct {
+	memory string
+	node   id.Node
+	upload *workerpb.CaptureResponse // nil until it is stored
+}
+
+// faultyWorker obeys the protocol's rule for sequence numbers, and the world's script.
+type faultyWorker struct {
+	*world
+	node    id.Node
+	address string
+	down    bool
+	guests  map[id.Sandbox]*guest
+}
+
+type guest struct {
+	seq, startedSeq       int64
+	startFailure          error
+	alive, paused, exited bool
+	pausedForDisk         bool
+	memory                string
+}
+
+func newWorld(catalog *snapshots.Catalog) *world {
+	w := &world{catalog: catalog, died: map[id.Sandbox]bool{}, taken: map[string]*taken{}}
+	for i := range w.workers {
+		w.workers[i] = &faultyWorker{world: w, node: id.New[id.Node](), guests: map[id.Sandbox]*guest{}}
+	}
+	return w
+}
+
+func (w *world) locked(fn func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	fn()
+}
+
+func (w *world) inject(script ...mishap) { w.locked(func() { w.script = script }) }
+
+// setDown makes every worker silent, or answer again.
+func (w *world) setDown(down bool) {
+	w.locked(func() {
+		for _, worker := range w.workers {
+			worker.down = down
+		}
+	})
+}
+
+// deliverLate delivers the oldest call that was held back, and reports whether there was one.
+func (w *world) deliverLate() (found bool) {
+	w.locked(func() {
+		if found = len(w.late) > 0; found {
+			w.late[0]()
+			w.late = w.late[1:]
+		}
+	})
+	return found
+}
+
+func (w *world) violations() (err error) {
+	w.locked(func() { err = w.illegal })
+	return err
+}
+
+// eachVM calls fn, with the world locked, for every VM that exists.
+func (w *world) eachVM(fn func(id.Node, id.Sandbox, *guest)) {
+	w.locked(func() {
+		for _, worker := range w.workers {
+			for sandbox, g := range worker.guests {
+				if g.alive {
+					fn(worker.node, sandbox, g)
+				}
+			}
+		}
+	})
+}
+
+// holdsOnly compares the VMs with a list of "SANDBOX STATE on NODE".
+func (w *world) holdsOnly(want []string) error {
+	var have []string
+	w.eachVM(func(node id.Node, sandbox id.Sandbox, g *guest) {
+		state := fleet.Running
+		if g.paused {
+			state = fleet.Paused
+		}
+		have = append(have, fmt.Sprintf("%s %s on %s", sandbox, state, node))
+	})
+	slices.Sort(have)
+	slices.Sort(want)
+	if !slices.Equal(have, want) {
+		return fmt.Errorf("the workers have %q, and the database %q", have, want)
+	}
+	return nil
+}
+
+// heartbeat returns nil while the worker is down.
+func (w *faultyWorker) heartbeat() *workerpb.HeartbeatRequest {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.down {
+		return nil
+	}
+	beat := &workerpb.HeartbeatRequest{
+		Address: w.address, Compat: &workerpb.Compat{Key: "test"}, BaseBuild: "test", Vcpus: 1, OverheadMib: vm.OverheadMiB,
+		MemoryMib: int64(vmsEachNode * (workerpb.BaseSize.MemoryMiB + vm.OverheadMiB)), DiskMib: 1 << 20,
+	}
+	for sandbox, g := range w.guests {
+		report := &workerpb.SandboxReport{Fence: &workerpb.Fence{SandboxId: string(sandbox), Seq: g.seq}}
+		switch {
+		case g.exited:
+			report.State = workerpb.SandboxReport_STATE_GONE
+		case !g.alive:
+			continue
+		case g.pausedForDisk:
+			report.State = workerpb.SandboxReport_STATE_PAUSED_FOR_DISK
+		case g.paused:
+			report.State = workerpb.SandboxReport_STATE_PAUSED
+		default:
+			report.State = workerpb.SandboxReport_STATE_RUNNING
+		}
+		beat.Sandboxes = append(beat.Sandboxes, report)
+	}
+	return beat
+}
+
+func refusal(code string) error { return workerpb.Refuse(fault.New(fault.Conflict, code, "%s", code)) }
+
+// serve puts one call through the script's next mishap. act must refuse if told to.
+func serve[Reply any](w *faultyWorker, fence *workerpb.Fence, act func(g *guest, refuse bool) (*Reply, error)) (*Reply, error) {
+	sandbox, next := id.Sandbox(fence.GetSandboxId()), delivered
+	w.locked(func() {
+		if w.down {
+			next = callLost
+		} else if len(w.script) > 0 {
+			next, w.script = w.script[0], w.script[1:]
+		}
+	})
+	if next == slow {
+		time.Sleep(30 * time.Millisecond)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.guests[sandbox] == nil {
+		w.guests[sandbox] = &guest{}
+	}
+	g := w.guests[sandbox]
+	deliver := func() (*Reply, error) {
+		if fence.GetSeq() < g.seq {
+			return nil, refusal(workerpb.CodeSuperseded)
+		}
+		if fence.GetSeq() > g.seq {
+			g.seq, g.startFailure = fence.GetSeq(), nil
+		}
+		defer w.checkOneCopy(sandbox)
+		return act(g, next == refused)
+	}
+	switch next {
+	case callLate, duplicated:
+		w.late = append(w.late, func() { _, _ = deliver() })
+	case diesBefore:
+		w.kill(sandbox, g)
+	case diesAfter:
+		defer w.kill(sandbox, g)
+	}
+	if next == callLost || next == callLate {
+		return nil, errNoAnswer
+	}
+	reply, err := deliver()
+	if next == replyLost {
+		return nil, errNoAnswer
+	}
+	return reply, err
+}
+
+func (w *world) kill(sandbox id.Sandbox, g *guest) {
+	if g.alive {
+		g.alive, g.exited, w.died[sandbox] = false, true, true
+	}
+}
+
+func (w *world) checkOneCopy(sandbox id.Sandbox) {
+	if a, b := w.workers[0].guests[sandbox], w.workers[1].guests[sandbox]; a != nil && b != nil && a.alive && b.alive {
+		w.illegal = fmt.Errorf("sandbox %s has a VM on both nodes", sandbox)
+	}
+}
+
+func (g *guest) usable(refuse bool) error {
+	switch {
+	case !g.alive:
+		return refusal(codeDied)
+	case refuse:
+		return refusal(codeInjected)
+	}
+	return nil
+}
+
+func (w *faultyWorker) Start(_ context.Context, request *workerpb.StartRequest) (*workerpb.StartResponse, error) {
+	return serve(w, request.GetFence(), func(g *guest, refuse bool) (*workerpb.StartResponse, error) {
+		if g.startedSeq == g.seq {
+			return &workerpb.StartResponse{}, g.usable(false)
+		}
+		if g.startFailure == nil && refuse {
+			g.startFailure = refusal(codeInjected)
+		}
+		if g.startFailure == nil {
+			g.startFailure = w.fetch(request.GetSnapshot())
+		}
+		if g.startFailure != nil {
+			return nil, g.startFailure
+		}
+		*g = guest{seq: g.seq, startedSeq: g.seq, alive: true, paused: request.GetPaused(), memory: w.taken[request.GetSnapshot().GetId()].memory}
+		return &workerpb.StartResponse{}, nil
+	})
+}
+
+// fetch fails unless the catalog lets this node read all of a snapshot, or it was taken here for a fork.
+func (w *faultyWorker) fetch(ref *workerpb.SnapshotRef) error {
+	source := w.taken[ref.GetId()]
+	switch {
+	case source == nil, source.upload == nil && source.node != w.node:
+		return refusal("snapshot_missing")
+	case source.upload == nil:
+		return nil
+	}
+	names := append([]string{ref.GetManifest()}, source.upload.GetPacks()...)
+	if _, err := w.catalog.SignDownload(context.Background(), w.node, id.Snapshot(ref.GetId()), names); err != nil {
+		return refusal("snapshot_unreadable")
+	}
+	return nil
+}
+
+func (w *faultyWorker) SetPaused(_ context.Context, request *workerpb.SetPausedRequest) (*workerpb.SetPausedResponse, error) {
+	return serve(w, request.GetFence(), func(g *guest, refuse bool) (*workerpb.SetPausedResponse, error) {
+		err := g.usable(refuse)
+		if err == nil {
+			g.paused, g.pausedForDisk = request.GetPaused(), g.pausedForDisk && request.GetPaused()
+		}
+		return &workerpb.SetPausedResponse{}, err
+	})
+}
+
+func (w *faultyWorker) Stop(_ context.Context, request *workerpb.StopRequest) (*workerpb.StopResponse, error) {
+	return serve(w, request.GetFence(), func(g *guest, _ bool) (*workerpb.StopResponse, error) {
+		g.alive, g.exited = false, false
+		return &workerpb.StopResponse{}, nil
+	})
+}
+
+func (w *faultyWorker) Capture(_ context.Context, request *workerpb.CaptureRequest) (*workerpb.CaptureResponse, error) {
+	return serve(w, request.GetFence(), func(g *guest, refuse bool) (*workerpb.CaptureResponse, error) {
+		target := request.GetSnapshot().GetId()
+		if w.taken[target] == nil {
+			if err := g.usable(false); err != nil {
+				return nil, err
+			}
+			g.paused = g.paused || request.GetStayPaused()
+			w.taken[target] = &taken{memory: g.memory, node: w.node}
+		}
+		switch {
+		case refuse: // as when the bucket is down, with the guest already stopped
+			return nil, refusal(codeInjected)
+		case request.GetUpload():
+			return w.upload(target, request.GetParent().GetId())
+		}
+		return &workerpb.CaptureResponse{}, nil
+	})
+}
+
+func (w *faultyWorker) BuildBase(_ context.Context, request *workerpb.BuildBaseRequest) (*workerpb.CaptureResponse, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.taken[request.GetSnapshot().GetId()] = &taken{node: w.node}
+	return w.upload(request.GetSnapshot().GetId(), "")
+}
+
+// upload registers a manifest and a pack, and cites the parent's packs too.
+func (w *faultyWorker) upload(target, parent string) (*workerpb.CaptureResponse, error) {
+	if stored := w.taken[target].upload; stored != nil {
+		return stored, nil
+	}
+	var names []string
+	for _, kind := range []snapshot.Kind{snapshot.KindManifest, snapshot.KindPack} {
+		signed, err := w.catalog.SignUpload(context.Background(), w.node, id.Snapshot(target), kind, 1)
+		if err != nil {
+			return nil, refusal("snapshot_unwritable")
+		}
+		names = append(names, signed.GetObjects()[0].GetName())
+	}
+	if parent != "" {
+		names = append(names, w.taken[parent].upload.GetPacks()...)
+	}
+	w.taken[target].upload = &workerpb.CaptureResponse{Manifest: names[0], Packs: names[1:], Compat: &workerpb.Compat{Key: "test"}}
+	return w.taken[target].upload, nil
+}
