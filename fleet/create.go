@@ -26,7 +26,7 @@ type Spec struct {
 	Env        map[string]string
 	Labels     map[string]string
 	Subject    string
-	Egress EgressChoice
+	Egress     EgressChoice
 	Timing     TimingChange
 }
 

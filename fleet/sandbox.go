@@ -58,18 +58,18 @@ type Sandbox struct {
 	Parent        id.Sandbox
 	Generation    int
 	RecoveredFrom id.Checkpoint
-	Egress profiles.Choice
+	Egress        profiles.Choice
 	Timing        Timing
 	Schedule      Schedule
 	EndReason     string
 	CreatedAt     time.Time
 	EndedAt       *time.Time
 
-	seq      int64
+	seq           int64
 	egressChanges int64
-	env      map[string]string
-	held     nodes.Reservation
-	snapshot id.Snapshot // the last committed one
+	env           map[string]string
+	held          nodes.Reservation
+	snapshot      id.Snapshot // the last committed one
 
 	// What the database has, so that a save can tell what changed.
 	savedState      State

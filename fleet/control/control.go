@@ -26,15 +26,15 @@ import (
 
 // Service implements workerpb.ControlServiceHandler.
 type Service struct {
-	Authority *ca.Authority
+	Authority    *ca.Authority
 	Interception *ca.Interception
-	Signer    *signer.Signer
-	Nodes     *nodes.Registry
-	Snapshots *snapshots.Catalog
-	Templates *templates.Service
-	Fleet     *fleet.Service
-	Outbound *outbound.Service
-	Log       *slog.Logger
+	Signer       *signer.Signer
+	Nodes        *nodes.Registry
+	Snapshots    *snapshots.Catalog
+	Templates    *templates.Service
+	Fleet        *fleet.Service
+	Outbound     *outbound.Service
+	Log          *slog.Logger
 }
 
 type nodeKey struct{}

@@ -68,7 +68,7 @@ func (r *Registry) Report(ctx context.Context, node id.Node, beat *workerpb.Hear
 		ID: node, Address: beat.GetAddress(), Compat: beat.GetCompat().GetKey(), HostKernel: beat.GetCompat().GetHostKernel(),
 		BaseBuild: beat.GetBaseBuild(), Vcpus: beat.GetVcpus(), MemoryMib: beat.GetMemoryMib(), DiskMib: beat.GetDiskMib(),
 		OverheadMib: beat.GetOverheadMib(), DiskLow: beat.GetDiskLow(), Pooled: beat.GetPooled(),
-PackageHosts: append([]string{}, beat.GetPackageHosts()...),
+		PackageHosts: append([]string{}, beat.GetPackageHosts()...),
 	})
 }
 

@@ -56,4 +56,3 @@ func (e *egress) ship(ctx context.Context, entries []spool.Entry) error {
 	_, err = e.w.config.Control.AppendEgressLog(ctx, &workerpb.AppendEgressLogRequest{Entries: data})
 	return err
 }
-

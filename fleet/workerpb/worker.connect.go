@@ -44,6 +44,8 @@ const (
 	WorkerServiceStopProcedure = "/paddock.worker.v1.WorkerService/Stop"
 	// WorkerServiceBuildBaseProcedure is the fully-qualified name of the WorkerService's BuildBase RPC.
 	WorkerServiceBuildBaseProcedure = "/paddock.worker.v1.WorkerService/BuildBase"
+	// WorkerServiceSetEgressProcedure is the fully-qualified name of the WorkerService's SetEgress RPC.
+	WorkerServiceSetEgressProcedure = "/paddock.worker.v1.WorkerService/SetEgress"
 	// ControlServiceJoinProcedure is the fully-qualified name of the ControlService's Join RPC.
 	ControlServiceJoinProcedure = "/paddock.worker.v1.ControlService/Join"
 	// ControlServiceHeartbeatProcedure is the fully-qualified name of the ControlService's Heartbeat
@@ -55,6 +57,12 @@ const (
 	// ControlServiceSignDownloadProcedure is the fully-qualified name of the ControlService's
 	// SignDownload RPC.
 	ControlServiceSignDownloadProcedure = "/paddock.worker.v1.ControlService/SignDownload"
+	// ControlServiceResolveSecretProcedure is the fully-qualified name of the ControlService's
+	// ResolveSecret RPC.
+	ControlServiceResolveSecretProcedure = "/paddock.worker.v1.ControlService/ResolveSecret"
+	// ControlServiceAppendEgressLogProcedure is the fully-qualified name of the ControlService's
+	// AppendEgressLog RPC.
+	ControlServiceAppendEgressLogProcedure = "/paddock.worker.v1.ControlService/AppendEgressLog"
 )
 
 // WorkerServiceClient is a client for the paddock.worker.v1.WorkerService service.
@@ -69,6 +77,9 @@ type WorkerServiceClient interface {
 	Stop(context.Context, *StopRequest) (*StopResponse, error)
 	// BuildBase boots the worker's own base image, captures it and stops it.
 	BuildBase(context.Context, *BuildBaseRequest) (*CaptureResponse, error)
+	// SetEgress returns once the rules are in force. It needs no sequence number,
+	// and does not wait for other calls: rules have versions of their own.
+	SetEgress(context.Context, *Egress) (*SetEgressResponse, error)
 }
 
 // NewWorkerServiceClient constructs a client for the paddock.worker.v1.WorkerService service. By
@@ -112,6 +123,12 @@ func NewWorkerServiceClient(httpClient connect.HTTPClient, baseURL string, opts 
 			connect.WithSchema(workerServiceMethods.ByName("BuildBase")),
 			connect.WithClientOptions(opts...),
 		),
+		setEgress: connect.NewClient[Egress, SetEgressResponse](
+			httpClient,
+			baseURL+WorkerServiceSetEgressProcedure,
+			connect.WithSchema(workerServiceMethods.ByName("SetEgress")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -122,6 +139,7 @@ type workerServiceClient struct {
 	capture   *connect.Client[CaptureRequest, CaptureResponse]
 	stop      *connect.Client[StopRequest, StopResponse]
 	buildBase *connect.Client[BuildBaseRequest, CaptureResponse]
+	setEgress *connect.Client[Egress, SetEgressResponse]
 }
 
 // Start calls paddock.worker.v1.WorkerService.Start.
@@ -169,6 +187,15 @@ func (c *workerServiceClient) BuildBase(ctx context.Context, req *BuildBaseReque
 	return nil, err
 }
 
+// SetEgress calls paddock.worker.v1.WorkerService.SetEgress.
+func (c *workerServiceClient) SetEgress(ctx context.Context, req *Egress) (*SetEgressResponse, error) {
+	response, err := c.setEgress.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // WorkerServiceHandler is an implementation of the paddock.worker.v1.WorkerService service.
 type WorkerServiceHandler interface {
 	// Start gives a sandbox a VM. One that it already has is replaced, but only
@@ -181,6 +208,9 @@ type WorkerServiceHandler interface {
 	Stop(context.Context, *StopRequest) (*StopResponse, error)
 	// BuildBase boots the worker's own base image, captures it and stops it.
 	BuildBase(context.Context, *BuildBaseRequest) (*CaptureResponse, error)
+	// SetEgress returns once the rules are in force. It needs no sequence number,
+	// and does not wait for other calls: rules have versions of their own.
+	SetEgress(context.Context, *Egress) (*SetEgressResponse, error)
 }
 
 // NewWorkerServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -220,6 +250,12 @@ func NewWorkerServiceHandler(svc WorkerServiceHandler, opts ...connect.HandlerOp
 		connect.WithSchema(workerServiceMethods.ByName("BuildBase")),
 		connect.WithHandlerOptions(opts...),
 	)
+	workerServiceSetEgressHandler := connect.NewUnaryHandlerSimple(
+		WorkerServiceSetEgressProcedure,
+		svc.SetEgress,
+		connect.WithSchema(workerServiceMethods.ByName("SetEgress")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/paddock.worker.v1.WorkerService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case WorkerServiceStartProcedure:
@@ -232,6 +268,8 @@ func NewWorkerServiceHandler(svc WorkerServiceHandler, opts ...connect.HandlerOp
 			workerServiceStopHandler.ServeHTTP(w, r)
 		case WorkerServiceBuildBaseProcedure:
 			workerServiceBuildBaseHandler.ServeHTTP(w, r)
+		case WorkerServiceSetEgressProcedure:
+			workerServiceSetEgressHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -261,6 +299,10 @@ func (UnimplementedWorkerServiceHandler) BuildBase(context.Context, *BuildBaseRe
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.worker.v1.WorkerService.BuildBase is not implemented"))
 }
 
+func (UnimplementedWorkerServiceHandler) SetEgress(context.Context, *Egress) (*SetEgressResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.worker.v1.WorkerService.SetEgress is not implemented"))
+}
+
 // ControlServiceClient is a client for the paddock.worker.v1.ControlService service.
 type ControlServiceClient interface {
 	// Join trades a join token for a certificate. It alone needs none.
@@ -271,6 +313,9 @@ type ControlServiceClient interface {
 	SignUpload(context.Context, *SignUploadRequest) (*SignResponse, error)
 	// SignDownload opens objects of a snapshot that this worker has a use for.
 	SignDownload(context.Context, *SignDownloadRequest) (*SignResponse, error)
+	// ResolveSecret gives a secret that the rules of a sandbox on this worker refer to.
+	ResolveSecret(context.Context, *ResolveSecretRequest) (*ResolveSecretResponse, error)
+	AppendEgressLog(context.Context, *AppendEgressLogRequest) (*AppendEgressLogResponse, error)
 }
 
 // NewControlServiceClient constructs a client for the paddock.worker.v1.ControlService service. By
@@ -308,15 +353,29 @@ func NewControlServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			connect.WithSchema(controlServiceMethods.ByName("SignDownload")),
 			connect.WithClientOptions(opts...),
 		),
+		resolveSecret: connect.NewClient[ResolveSecretRequest, ResolveSecretResponse](
+			httpClient,
+			baseURL+ControlServiceResolveSecretProcedure,
+			connect.WithSchema(controlServiceMethods.ByName("ResolveSecret")),
+			connect.WithClientOptions(opts...),
+		),
+		appendEgressLog: connect.NewClient[AppendEgressLogRequest, AppendEgressLogResponse](
+			httpClient,
+			baseURL+ControlServiceAppendEgressLogProcedure,
+			connect.WithSchema(controlServiceMethods.ByName("AppendEgressLog")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // controlServiceClient implements ControlServiceClient.
 type controlServiceClient struct {
-	join         *connect.Client[JoinRequest, JoinResponse]
-	heartbeat    *connect.Client[HeartbeatRequest, HeartbeatResponse]
-	signUpload   *connect.Client[SignUploadRequest, SignResponse]
-	signDownload *connect.Client[SignDownloadRequest, SignResponse]
+	join            *connect.Client[JoinRequest, JoinResponse]
+	heartbeat       *connect.Client[HeartbeatRequest, HeartbeatResponse]
+	signUpload      *connect.Client[SignUploadRequest, SignResponse]
+	signDownload    *connect.Client[SignDownloadRequest, SignResponse]
+	resolveSecret   *connect.Client[ResolveSecretRequest, ResolveSecretResponse]
+	appendEgressLog *connect.Client[AppendEgressLogRequest, AppendEgressLogResponse]
 }
 
 // Join calls paddock.worker.v1.ControlService.Join.
@@ -355,6 +414,24 @@ func (c *controlServiceClient) SignDownload(ctx context.Context, req *SignDownlo
 	return nil, err
 }
 
+// ResolveSecret calls paddock.worker.v1.ControlService.ResolveSecret.
+func (c *controlServiceClient) ResolveSecret(ctx context.Context, req *ResolveSecretRequest) (*ResolveSecretResponse, error) {
+	response, err := c.resolveSecret.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// AppendEgressLog calls paddock.worker.v1.ControlService.AppendEgressLog.
+func (c *controlServiceClient) AppendEgressLog(ctx context.Context, req *AppendEgressLogRequest) (*AppendEgressLogResponse, error) {
+	response, err := c.appendEgressLog.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ControlServiceHandler is an implementation of the paddock.worker.v1.ControlService service.
 type ControlServiceHandler interface {
 	// Join trades a join token for a certificate. It alone needs none.
@@ -365,6 +442,9 @@ type ControlServiceHandler interface {
 	SignUpload(context.Context, *SignUploadRequest) (*SignResponse, error)
 	// SignDownload opens objects of a snapshot that this worker has a use for.
 	SignDownload(context.Context, *SignDownloadRequest) (*SignResponse, error)
+	// ResolveSecret gives a secret that the rules of a sandbox on this worker refer to.
+	ResolveSecret(context.Context, *ResolveSecretRequest) (*ResolveSecretResponse, error)
+	AppendEgressLog(context.Context, *AppendEgressLogRequest) (*AppendEgressLogResponse, error)
 }
 
 // NewControlServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -398,6 +478,18 @@ func NewControlServiceHandler(svc ControlServiceHandler, opts ...connect.Handler
 		connect.WithSchema(controlServiceMethods.ByName("SignDownload")),
 		connect.WithHandlerOptions(opts...),
 	)
+	controlServiceResolveSecretHandler := connect.NewUnaryHandlerSimple(
+		ControlServiceResolveSecretProcedure,
+		svc.ResolveSecret,
+		connect.WithSchema(controlServiceMethods.ByName("ResolveSecret")),
+		connect.WithHandlerOptions(opts...),
+	)
+	controlServiceAppendEgressLogHandler := connect.NewUnaryHandlerSimple(
+		ControlServiceAppendEgressLogProcedure,
+		svc.AppendEgressLog,
+		connect.WithSchema(controlServiceMethods.ByName("AppendEgressLog")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/paddock.worker.v1.ControlService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case ControlServiceJoinProcedure:
@@ -408,6 +500,10 @@ func NewControlServiceHandler(svc ControlServiceHandler, opts ...connect.Handler
 			controlServiceSignUploadHandler.ServeHTTP(w, r)
 		case ControlServiceSignDownloadProcedure:
 			controlServiceSignDownloadHandler.ServeHTTP(w, r)
+		case ControlServiceResolveSecretProcedure:
+			controlServiceResolveSecretHandler.ServeHTTP(w, r)
+		case ControlServiceAppendEgressLogProcedure:
+			controlServiceAppendEgressLogHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -431,4 +527,12 @@ func (UnimplementedControlServiceHandler) SignUpload(context.Context, *SignUploa
 
 func (UnimplementedControlServiceHandler) SignDownload(context.Context, *SignDownloadRequest) (*SignResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.worker.v1.ControlService.SignDownload is not implemented"))
+}
+
+func (UnimplementedControlServiceHandler) ResolveSecret(context.Context, *ResolveSecretRequest) (*ResolveSecretResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.worker.v1.ControlService.ResolveSecret is not implemented"))
+}
+
+func (UnimplementedControlServiceHandler) AppendEgressLog(context.Context, *AppendEgressLogRequest) (*AppendEgressLogResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.worker.v1.ControlService.AppendEgressLog is not implemented"))
 }

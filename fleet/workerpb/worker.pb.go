@@ -338,7 +338,9 @@ type StartRequest struct {
 	// Boot from the snapshot's disk, without its memory.
 	FromDisk bool `protobuf:"varint,5,opt,name=from_disk,json=fromDisk,proto3" json:"from_disk,omitempty"`
 	// Run nothing until SetPaused says so.
-	Paused        bool `protobuf:"varint,6,opt,name=paused,proto3" json:"paused,omitempty"`
+	Paused bool `protobuf:"varint,6,opt,name=paused,proto3" json:"paused,omitempty"`
+	// In force before the guest runs.
+	Egress        *Egress `protobuf:"bytes,7,opt,name=egress,proto3" json:"egress,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -413,6 +415,13 @@ func (x *StartRequest) GetPaused() bool {
 		return x.Paused
 	}
 	return false
+}
+
+func (x *StartRequest) GetEgress() *Egress {
+	if x != nil {
+		return x.Egress
+	}
+	return nil
 }
 
 type StartResponse struct {
@@ -846,10 +855,12 @@ func (*StopResponse) Descriptor() ([]byte, []int) {
 type BuildBaseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Refused unless it is the worker's present base_build.
-	BaseBuild     string       `protobuf:"bytes,1,opt,name=base_build,json=baseBuild,proto3" json:"base_build,omitempty"`
-	Size          *Size        `protobuf:"bytes,2,opt,name=size,proto3" json:"size,omitempty"`
-	Snapshot      *SnapshotRef `protobuf:"bytes,3,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
-	Parent        *SnapshotRef `protobuf:"bytes,4,opt,name=parent,proto3" json:"parent,omitempty"`
+	BaseBuild string       `protobuf:"bytes,1,opt,name=base_build,json=baseBuild,proto3" json:"base_build,omitempty"`
+	Size      *Size        `protobuf:"bytes,2,opt,name=size,proto3" json:"size,omitempty"`
+	Snapshot  *SnapshotRef `protobuf:"bytes,3,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Parent    *SnapshotRef `protobuf:"bytes,4,opt,name=parent,proto3" json:"parent,omitempty"`
+	// The root of the gateway's certificates, in PEM, for the guest to trust.
+	TrustRoot     []byte `protobuf:"bytes,5,opt,name=trust_root,json=trustRoot,proto3" json:"trust_root,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -908,6 +919,13 @@ func (x *BuildBaseRequest) GetSnapshot() *SnapshotRef {
 func (x *BuildBaseRequest) GetParent() *SnapshotRef {
 	if x != nil {
 		return x.Parent
+	}
+	return nil
+}
+
+func (x *BuildBaseRequest) GetTrustRoot() []byte {
+	if x != nil {
+		return x.TrustRoot
 	}
 	return nil
 }
@@ -1036,8 +1054,11 @@ type HeartbeatRequest struct {
 	Pooled            int32            `protobuf:"varint,9,opt,name=pooled,proto3" json:"pooled,omitempty"`
 	CachedSnapshotIds []string         `protobuf:"bytes,10,rep,name=cached_snapshot_ids,json=cachedSnapshotIds,proto3" json:"cached_snapshot_ids,omitempty"`
 	Sandboxes         []*SandboxReport `protobuf:"bytes,11,rep,name=sandboxes,proto3" json:"sandboxes,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	PackageHosts      []string         `protobuf:"bytes,12,rep,name=package_hosts,json=packageHosts,proto3" json:"package_hosts,omitempty"`
+	// Set when the gateway wants a new intermediate certificate: its key in PKIX DER.
+	IntermediateKey []byte `protobuf:"bytes,13,opt,name=intermediate_key,json=intermediateKey,proto3" json:"intermediate_key,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *HeartbeatRequest) Reset() {
@@ -1147,10 +1168,26 @@ func (x *HeartbeatRequest) GetSandboxes() []*SandboxReport {
 	return nil
 }
 
+func (x *HeartbeatRequest) GetPackageHosts() []string {
+	if x != nil {
+		return x.PackageHosts
+	}
+	return nil
+}
+
+func (x *HeartbeatRequest) GetIntermediateKey() []byte {
+	if x != nil {
+		return x.IntermediateKey
+	}
+	return nil
+}
+
 type SandboxReport struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Fence         *Fence                 `protobuf:"bytes,1,opt,name=fence,proto3" json:"fence,omitempty"`
-	State         SandboxReport_State    `protobuf:"varint,2,opt,name=state,proto3,enum=paddock.worker.v1.SandboxReport_State" json:"state,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Fence *Fence                 `protobuf:"bytes,1,opt,name=fence,proto3" json:"fence,omitempty"`
+	State SandboxReport_State    `protobuf:"varint,2,opt,name=state,proto3,enum=paddock.worker.v1.SandboxReport_State" json:"state,omitempty"`
+	// Of the rules in force; 0 for none.
+	EgressVersion int64 `protobuf:"varint,3,opt,name=egress_version,json=egressVersion,proto3" json:"egress_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1199,13 +1236,26 @@ func (x *SandboxReport) GetState() SandboxReport_State {
 	return SandboxReport_STATE_UNSPECIFIED
 }
 
+func (x *SandboxReport) GetEgressVersion() int64 {
+	if x != nil {
+		return x.EgressVersion
+	}
+	return 0
+}
+
 type HeartbeatResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The snapshot to keep a pool of; absent until it is built.
 	Base            *SnapshotRef `protobuf:"bytes,1,opt,name=base,proto3" json:"base,omitempty"`
 	DropSnapshotIds []string     `protobuf:"bytes,2,rep,name=drop_snapshot_ids,json=dropSnapshotIds,proto3" json:"drop_snapshot_ids,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The rules that the report showed to be out of date.
+	Egress []*Egress `protobuf:"bytes,3,rep,name=egress,proto3" json:"egress,omitempty"`
+	// In DER, if intermediate_key was set.
+	Intermediate []byte `protobuf:"bytes,4,opt,name=intermediate,proto3" json:"intermediate,omitempty"`
+	// Whether egress is complete, so that the gateway may stay open for a lease.
+	Leased        bool `protobuf:"varint,5,opt,name=leased,proto3" json:"leased,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HeartbeatResponse) Reset() {
@@ -1250,6 +1300,27 @@ func (x *HeartbeatResponse) GetDropSnapshotIds() []string {
 		return x.DropSnapshotIds
 	}
 	return nil
+}
+
+func (x *HeartbeatResponse) GetEgress() []*Egress {
+	if x != nil {
+		return x.Egress
+	}
+	return nil
+}
+
+func (x *HeartbeatResponse) GetIntermediate() []byte {
+	if x != nil {
+		return x.Intermediate
+	}
+	return nil
+}
+
+func (x *HeartbeatResponse) GetLeased() bool {
+	if x != nil {
+		return x.Leased
+	}
+	return false
 }
 
 type SignUploadRequest struct {
@@ -1409,6 +1480,327 @@ func (x *SignResponse) GetObjects() []*SignResponse_Object {
 	return nil
 }
 
+// Egress is one set of rules, and the sandboxes that it is for.
+type Egress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What logs and refusals call the rules.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// An egress/policy.Profile in JSON. If absent, the built-in profile of that name.
+	Profile []byte `protobuf:"bytes,2,opt,name=profile,proto3" json:"profile,omitempty"`
+	// The tenant's deny list: a JSON array of rules.
+	TenantDeny []byte `protobuf:"bytes,3,opt,name=tenant_deny,json=tenantDeny,proto3" json:"tenant_deny,omitempty"`
+	// By sandbox ID. A version also rises when a secret changes. A worker keeps
+	// the rules with the highest that it has seen.
+	Versions      map[string]int64 `protobuf:"bytes,4,rep,name=versions,proto3" json:"versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Egress) Reset() {
+	*x = Egress{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Egress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Egress) ProtoMessage() {}
+
+func (x *Egress) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Egress.ProtoReflect.Descriptor instead.
+func (*Egress) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Egress) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Egress) GetProfile() []byte {
+	if x != nil {
+		return x.Profile
+	}
+	return nil
+}
+
+func (x *Egress) GetTenantDeny() []byte {
+	if x != nil {
+		return x.TenantDeny
+	}
+	return nil
+}
+
+func (x *Egress) GetVersions() map[string]int64 {
+	if x != nil {
+		return x.Versions
+	}
+	return nil
+}
+
+type SetEgressResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SetEgressResponse) Reset() {
+	*x = SetEgressResponse{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SetEgressResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SetEgressResponse) ProtoMessage() {}
+
+func (x *SetEgressResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SetEgressResponse.ProtoReflect.Descriptor instead.
+func (*SetEgressResponse) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{23}
+}
+
+type ResolveSecretRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	SandboxId     string                 `protobuf:"bytes,1,opt,name=sandbox_id,json=sandboxId,proto3" json:"sandbox_id,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	SubjectOnly   bool                   `protobuf:"varint,3,opt,name=subject_only,json=subjectOnly,proto3" json:"subject_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveSecretRequest) Reset() {
+	*x = ResolveSecretRequest{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveSecretRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveSecretRequest) ProtoMessage() {}
+
+func (x *ResolveSecretRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveSecretRequest.ProtoReflect.Descriptor instead.
+func (*ResolveSecretRequest) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ResolveSecretRequest) GetSandboxId() string {
+	if x != nil {
+		return x.SandboxId
+	}
+	return ""
+}
+
+func (x *ResolveSecretRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ResolveSecretRequest) GetSubjectOnly() bool {
+	if x != nil {
+		return x.SubjectOnly
+	}
+	return false
+}
+
+type ResolveSecretResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Value string                 `protobuf:"bytes,1,opt,name=value,proto3" json:"value,omitempty"`
+	// Empty permits any.
+	Hosts []string `protobuf:"bytes,2,rep,name=hosts,proto3" json:"hosts,omitempty"`
+	// Both count from now, so that clocks need not agree. No expiry is never.
+	ExpiresInMillis *int64 `protobuf:"varint,3,opt,name=expires_in_millis,json=expiresInMillis,proto3,oneof" json:"expires_in_millis,omitempty"`
+	CacheForMillis  int64  `protobuf:"varint,4,opt,name=cache_for_millis,json=cacheForMillis,proto3" json:"cache_for_millis,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *ResolveSecretResponse) Reset() {
+	*x = ResolveSecretResponse{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveSecretResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveSecretResponse) ProtoMessage() {}
+
+func (x *ResolveSecretResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveSecretResponse.ProtoReflect.Descriptor instead.
+func (*ResolveSecretResponse) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ResolveSecretResponse) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+func (x *ResolveSecretResponse) GetHosts() []string {
+	if x != nil {
+		return x.Hosts
+	}
+	return nil
+}
+
+func (x *ResolveSecretResponse) GetExpiresInMillis() int64 {
+	if x != nil && x.ExpiresInMillis != nil {
+		return *x.ExpiresInMillis
+	}
+	return 0
+}
+
+func (x *ResolveSecretResponse) GetCacheForMillis() int64 {
+	if x != nil {
+		return x.CacheForMillis
+	}
+	return 0
+}
+
+type AppendEgressLogRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A JSON array of egress/spool.Entry.
+	Entries       []byte `protobuf:"bytes,1,opt,name=entries,proto3" json:"entries,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AppendEgressLogRequest) Reset() {
+	*x = AppendEgressLogRequest{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AppendEgressLogRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AppendEgressLogRequest) ProtoMessage() {}
+
+func (x *AppendEgressLogRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AppendEgressLogRequest.ProtoReflect.Descriptor instead.
+func (*AppendEgressLogRequest) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *AppendEgressLogRequest) GetEntries() []byte {
+	if x != nil {
+		return x.Entries
+	}
+	return nil
+}
+
+type AppendEgressLogResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AppendEgressLogResponse) Reset() {
+	*x = AppendEgressLogResponse{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AppendEgressLogResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AppendEgressLogResponse) ProtoMessage() {}
+
+func (x *AppendEgressLogResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AppendEgressLogResponse.ProtoReflect.Descriptor instead.
+func (*AppendEgressLogResponse) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{27}
+}
+
 type SignResponse_Object struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1419,7 +1811,7 @@ type SignResponse_Object struct {
 
 func (x *SignResponse_Object) Reset() {
 	*x = SignResponse_Object{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[23]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1431,7 +1823,7 @@ func (x *SignResponse_Object) String() string {
 func (*SignResponse_Object) ProtoMessage() {}
 
 func (x *SignResponse_Object) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[23]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1484,14 +1876,15 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bmanifest\x18\x02 \x01(\tR\bmanifest\x12\x1c\n" +
 	"\aown_key\x18\x03 \x01(\fB\x03\x80\x01\x01R\x06ownKey\x12&\n" +
-	"\fplatform_key\x18\x04 \x01(\fB\x03\x80\x01\x01R\vplatformKey\"\xd0\x02\n" +
+	"\fplatform_key\x18\x04 \x01(\fB\x03\x80\x01\x01R\vplatformKey\"\x83\x03\n" +
 	"\fStartRequest\x12.\n" +
 	"\x05fence\x18\x01 \x01(\v2\x18.paddock.worker.v1.FenceR\x05fence\x12:\n" +
 	"\bsnapshot\x18\x02 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\bsnapshot\x12+\n" +
 	"\x04size\x18\x03 \x01(\v2\x17.paddock.worker.v1.SizeR\x04size\x12:\n" +
 	"\x03env\x18\x04 \x03(\v2(.paddock.worker.v1.StartRequest.EnvEntryR\x03env\x12\x1b\n" +
 	"\tfrom_disk\x18\x05 \x01(\bR\bfromDisk\x12\x16\n" +
-	"\x06paused\x18\x06 \x01(\bR\x06paused\x1a6\n" +
+	"\x06paused\x18\x06 \x01(\bR\x06paused\x121\n" +
+	"\x06egress\x18\a \x01(\v2\x19.paddock.worker.v1.EgressR\x06egress\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\",\n" +
@@ -1521,19 +1914,21 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"hostKernel\"=\n" +
 	"\vStopRequest\x12.\n" +
 	"\x05fence\x18\x01 \x01(\v2\x18.paddock.worker.v1.FenceR\x05fence\"\x0e\n" +
-	"\fStopResponse\"\xd2\x01\n" +
+	"\fStopResponse\"\xf1\x01\n" +
 	"\x10BuildBaseRequest\x12\x1d\n" +
 	"\n" +
 	"base_build\x18\x01 \x01(\tR\tbaseBuild\x12+\n" +
 	"\x04size\x18\x02 \x01(\v2\x17.paddock.worker.v1.SizeR\x04size\x12:\n" +
 	"\bsnapshot\x18\x03 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\bsnapshot\x126\n" +
-	"\x06parent\x18\x04 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\x06parent\"Y\n" +
+	"\x06parent\x18\x04 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\x06parent\x12\x1d\n" +
+	"\n" +
+	"trust_root\x18\x05 \x01(\fR\ttrustRoot\"Y\n" +
 	"\vJoinRequest\x12\x19\n" +
 	"\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05token\x12/\n" +
 	"\x13certificate_request\x18\x02 \x01(\fR\x12certificateRequest\"D\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x12\n" +
-	"\x04root\x18\x02 \x01(\fR\x04root\"\x94\x03\n" +
+	"\x04root\x18\x02 \x01(\fR\x04root\"\xe4\x03\n" +
 	"\x10HeartbeatRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x121\n" +
 	"\x06compat\x18\x02 \x01(\v2\x19.paddock.worker.v1.CompatR\x06compat\x12\x1d\n" +
@@ -1548,20 +1943,26 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\x06pooled\x18\t \x01(\x05R\x06pooled\x12.\n" +
 	"\x13cached_snapshot_ids\x18\n" +
 	" \x03(\tR\x11cachedSnapshotIds\x12>\n" +
-	"\tsandboxes\x18\v \x03(\v2 .paddock.worker.v1.SandboxReportR\tsandboxes\"\xed\x01\n" +
+	"\tsandboxes\x18\v \x03(\v2 .paddock.worker.v1.SandboxReportR\tsandboxes\x12#\n" +
+	"\rpackage_hosts\x18\f \x03(\tR\fpackageHosts\x12)\n" +
+	"\x10intermediate_key\x18\r \x01(\fR\x0fintermediateKey\"\x94\x02\n" +
 	"\rSandboxReport\x12.\n" +
 	"\x05fence\x18\x01 \x01(\v2\x18.paddock.worker.v1.FenceR\x05fence\x12<\n" +
-	"\x05state\x18\x02 \x01(\x0e2&.paddock.worker.v1.SandboxReport.StateR\x05state\"n\n" +
+	"\x05state\x18\x02 \x01(\x0e2&.paddock.worker.v1.SandboxReport.StateR\x05state\x12%\n" +
+	"\x0eegress_version\x18\x03 \x01(\x03R\regressVersion\"n\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rSTATE_RUNNING\x10\x01\x12\x10\n" +
 	"\fSTATE_PAUSED\x10\x02\x12\x0e\n" +
 	"\n" +
 	"STATE_GONE\x10\x03\x12\x19\n" +
-	"\x15STATE_PAUSED_FOR_DISK\x10\x04\"s\n" +
+	"\x15STATE_PAUSED_FOR_DISK\x10\x04\"\xe2\x01\n" +
 	"\x11HeartbeatResponse\x122\n" +
 	"\x04base\x18\x01 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\x04base\x12*\n" +
-	"\x11drop_snapshot_ids\x18\x02 \x03(\tR\x0fdropSnapshotIds\"^\n" +
+	"\x11drop_snapshot_ids\x18\x02 \x03(\tR\x0fdropSnapshotIds\x121\n" +
+	"\x06egress\x18\x03 \x03(\v2\x19.paddock.worker.v1.EgressR\x06egress\x12\"\n" +
+	"\fintermediate\x18\x04 \x01(\fR\fintermediate\x12\x16\n" +
+	"\x06leased\x18\x05 \x01(\bR\x06leased\"^\n" +
 	"\x11SignUploadRequest\x12\x1f\n" +
 	"\vsnapshot_id\x18\x01 \x01(\tR\n" +
 	"snapshotId\x12\x12\n" +
@@ -1575,19 +1976,46 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\aobjects\x18\x01 \x03(\v2&.paddock.worker.v1.SignResponse.ObjectR\aobjects\x1a3\n" +
 	"\x06Object\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n" +
-	"\x03url\x18\x02 \x01(\tB\x03\x80\x01\x01R\x03url2\xa4\x03\n" +
+	"\x03url\x18\x02 \x01(\tB\x03\x80\x01\x01R\x03url\"\xd9\x01\n" +
+	"\x06Egress\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aprofile\x18\x02 \x01(\fR\aprofile\x12\x1f\n" +
+	"\vtenant_deny\x18\x03 \x01(\fR\n" +
+	"tenantDeny\x12C\n" +
+	"\bversions\x18\x04 \x03(\v2'.paddock.worker.v1.Egress.VersionsEntryR\bversions\x1a;\n" +
+	"\rVersionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\"\x13\n" +
+	"\x11SetEgressResponse\"l\n" +
+	"\x14ResolveSecretRequest\x12\x1d\n" +
+	"\n" +
+	"sandbox_id\x18\x01 \x01(\tR\tsandboxId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12!\n" +
+	"\fsubject_only\x18\x03 \x01(\bR\vsubjectOnly\"\xb9\x01\n" +
+	"\x15ResolveSecretResponse\x12\x19\n" +
+	"\x05value\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05value\x12\x14\n" +
+	"\x05hosts\x18\x02 \x03(\tR\x05hosts\x12/\n" +
+	"\x11expires_in_millis\x18\x03 \x01(\x03H\x00R\x0fexpiresInMillis\x88\x01\x01\x12(\n" +
+	"\x10cache_for_millis\x18\x04 \x01(\x03R\x0ecacheForMillisB\x14\n" +
+	"\x12_expires_in_millis\"2\n" +
+	"\x16AppendEgressLogRequest\x12\x18\n" +
+	"\aentries\x18\x01 \x01(\fR\aentries\"\x19\n" +
+	"\x17AppendEgressLogResponse2\xf2\x03\n" +
 	"\rWorkerService\x12J\n" +
 	"\x05Start\x12\x1f.paddock.worker.v1.StartRequest\x1a .paddock.worker.v1.StartResponse\x12V\n" +
 	"\tSetPaused\x12#.paddock.worker.v1.SetPausedRequest\x1a$.paddock.worker.v1.SetPausedResponse\x12P\n" +
 	"\aCapture\x12!.paddock.worker.v1.CaptureRequest\x1a\".paddock.worker.v1.CaptureResponse\x12G\n" +
 	"\x04Stop\x12\x1e.paddock.worker.v1.StopRequest\x1a\x1f.paddock.worker.v1.StopResponse\x12T\n" +
-	"\tBuildBase\x12#.paddock.worker.v1.BuildBaseRequest\x1a\".paddock.worker.v1.CaptureResponse2\xdf\x02\n" +
+	"\tBuildBase\x12#.paddock.worker.v1.BuildBaseRequest\x1a\".paddock.worker.v1.CaptureResponse\x12L\n" +
+	"\tSetEgress\x12\x19.paddock.worker.v1.Egress\x1a$.paddock.worker.v1.SetEgressResponse2\xad\x04\n" +
 	"\x0eControlService\x12G\n" +
 	"\x04Join\x12\x1e.paddock.worker.v1.JoinRequest\x1a\x1f.paddock.worker.v1.JoinResponse\x12V\n" +
 	"\tHeartbeat\x12#.paddock.worker.v1.HeartbeatRequest\x1a$.paddock.worker.v1.HeartbeatResponse\x12S\n" +
 	"\n" +
 	"SignUpload\x12$.paddock.worker.v1.SignUploadRequest\x1a\x1f.paddock.worker.v1.SignResponse\x12W\n" +
-	"\fSignDownload\x12&.paddock.worker.v1.SignDownloadRequest\x1a\x1f.paddock.worker.v1.SignResponseB\x18Z\x16paddock/fleet/workerpbb\x06proto3"
+	"\fSignDownload\x12&.paddock.worker.v1.SignDownloadRequest\x1a\x1f.paddock.worker.v1.SignResponse\x12b\n" +
+	"\rResolveSecret\x12'.paddock.worker.v1.ResolveSecretRequest\x1a(.paddock.worker.v1.ResolveSecretResponse\x12h\n" +
+	"\x0fAppendEgressLog\x12).paddock.worker.v1.AppendEgressLogRequest\x1a*.paddock.worker.v1.AppendEgressLogResponseB\x18Z\x16paddock/fleet/workerpbb\x06proto3"
 
 var (
 	file_fleet_workerpb_worker_proto_rawDescOnce sync.Once
@@ -1602,77 +2030,93 @@ func file_fleet_workerpb_worker_proto_rawDescGZIP() []byte {
 }
 
 var file_fleet_workerpb_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_fleet_workerpb_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_fleet_workerpb_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_fleet_workerpb_worker_proto_goTypes = []any{
-	(SandboxReport_State)(0),    // 0: paddock.worker.v1.SandboxReport.State
-	(*Fault)(nil),               // 1: paddock.worker.v1.Fault
-	(*Fence)(nil),               // 2: paddock.worker.v1.Fence
-	(*Size)(nil),                // 3: paddock.worker.v1.Size
-	(*SnapshotRef)(nil),         // 4: paddock.worker.v1.SnapshotRef
-	(*StartRequest)(nil),        // 5: paddock.worker.v1.StartRequest
-	(*StartResponse)(nil),       // 6: paddock.worker.v1.StartResponse
-	(*SetPausedRequest)(nil),    // 7: paddock.worker.v1.SetPausedRequest
-	(*SetPausedResponse)(nil),   // 8: paddock.worker.v1.SetPausedResponse
-	(*CaptureRequest)(nil),      // 9: paddock.worker.v1.CaptureRequest
-	(*CaptureResponse)(nil),     // 10: paddock.worker.v1.CaptureResponse
-	(*Compat)(nil),              // 11: paddock.worker.v1.Compat
-	(*StopRequest)(nil),         // 12: paddock.worker.v1.StopRequest
-	(*StopResponse)(nil),        // 13: paddock.worker.v1.StopResponse
-	(*BuildBaseRequest)(nil),    // 14: paddock.worker.v1.BuildBaseRequest
-	(*JoinRequest)(nil),         // 15: paddock.worker.v1.JoinRequest
-	(*JoinResponse)(nil),        // 16: paddock.worker.v1.JoinResponse
-	(*HeartbeatRequest)(nil),    // 17: paddock.worker.v1.HeartbeatRequest
-	(*SandboxReport)(nil),       // 18: paddock.worker.v1.SandboxReport
-	(*HeartbeatResponse)(nil),   // 19: paddock.worker.v1.HeartbeatResponse
-	(*SignUploadRequest)(nil),   // 20: paddock.worker.v1.SignUploadRequest
-	(*SignDownloadRequest)(nil), // 21: paddock.worker.v1.SignDownloadRequest
-	(*SignResponse)(nil),        // 22: paddock.worker.v1.SignResponse
-	nil,                         // 23: paddock.worker.v1.StartRequest.EnvEntry
-	(*SignResponse_Object)(nil), // 24: paddock.worker.v1.SignResponse.Object
+	(SandboxReport_State)(0),        // 0: paddock.worker.v1.SandboxReport.State
+	(*Fault)(nil),                   // 1: paddock.worker.v1.Fault
+	(*Fence)(nil),                   // 2: paddock.worker.v1.Fence
+	(*Size)(nil),                    // 3: paddock.worker.v1.Size
+	(*SnapshotRef)(nil),             // 4: paddock.worker.v1.SnapshotRef
+	(*StartRequest)(nil),            // 5: paddock.worker.v1.StartRequest
+	(*StartResponse)(nil),           // 6: paddock.worker.v1.StartResponse
+	(*SetPausedRequest)(nil),        // 7: paddock.worker.v1.SetPausedRequest
+	(*SetPausedResponse)(nil),       // 8: paddock.worker.v1.SetPausedResponse
+	(*CaptureRequest)(nil),          // 9: paddock.worker.v1.CaptureRequest
+	(*CaptureResponse)(nil),         // 10: paddock.worker.v1.CaptureResponse
+	(*Compat)(nil),                  // 11: paddock.worker.v1.Compat
+	(*StopRequest)(nil),             // 12: paddock.worker.v1.StopRequest
+	(*StopResponse)(nil),            // 13: paddock.worker.v1.StopResponse
+	(*BuildBaseRequest)(nil),        // 14: paddock.worker.v1.BuildBaseRequest
+	(*JoinRequest)(nil),             // 15: paddock.worker.v1.JoinRequest
+	(*JoinResponse)(nil),            // 16: paddock.worker.v1.JoinResponse
+	(*HeartbeatRequest)(nil),        // 17: paddock.worker.v1.HeartbeatRequest
+	(*SandboxReport)(nil),           // 18: paddock.worker.v1.SandboxReport
+	(*HeartbeatResponse)(nil),       // 19: paddock.worker.v1.HeartbeatResponse
+	(*SignUploadRequest)(nil),       // 20: paddock.worker.v1.SignUploadRequest
+	(*SignDownloadRequest)(nil),     // 21: paddock.worker.v1.SignDownloadRequest
+	(*SignResponse)(nil),            // 22: paddock.worker.v1.SignResponse
+	(*Egress)(nil),                  // 23: paddock.worker.v1.Egress
+	(*SetEgressResponse)(nil),       // 24: paddock.worker.v1.SetEgressResponse
+	(*ResolveSecretRequest)(nil),    // 25: paddock.worker.v1.ResolveSecretRequest
+	(*ResolveSecretResponse)(nil),   // 26: paddock.worker.v1.ResolveSecretResponse
+	(*AppendEgressLogRequest)(nil),  // 27: paddock.worker.v1.AppendEgressLogRequest
+	(*AppendEgressLogResponse)(nil), // 28: paddock.worker.v1.AppendEgressLogResponse
+	nil,                             // 29: paddock.worker.v1.StartRequest.EnvEntry
+	(*SignResponse_Object)(nil),     // 30: paddock.worker.v1.SignResponse.Object
+	nil,                             // 31: paddock.worker.v1.Egress.VersionsEntry
 }
 var file_fleet_workerpb_worker_proto_depIdxs = []int32{
 	2,  // 0: paddock.worker.v1.StartRequest.fence:type_name -> paddock.worker.v1.Fence
 	4,  // 1: paddock.worker.v1.StartRequest.snapshot:type_name -> paddock.worker.v1.SnapshotRef
 	3,  // 2: paddock.worker.v1.StartRequest.size:type_name -> paddock.worker.v1.Size
-	23, // 3: paddock.worker.v1.StartRequest.env:type_name -> paddock.worker.v1.StartRequest.EnvEntry
-	2,  // 4: paddock.worker.v1.SetPausedRequest.fence:type_name -> paddock.worker.v1.Fence
-	2,  // 5: paddock.worker.v1.CaptureRequest.fence:type_name -> paddock.worker.v1.Fence
-	4,  // 6: paddock.worker.v1.CaptureRequest.snapshot:type_name -> paddock.worker.v1.SnapshotRef
-	4,  // 7: paddock.worker.v1.CaptureRequest.parent:type_name -> paddock.worker.v1.SnapshotRef
-	11, // 8: paddock.worker.v1.CaptureResponse.compat:type_name -> paddock.worker.v1.Compat
-	2,  // 9: paddock.worker.v1.StopRequest.fence:type_name -> paddock.worker.v1.Fence
-	3,  // 10: paddock.worker.v1.BuildBaseRequest.size:type_name -> paddock.worker.v1.Size
-	4,  // 11: paddock.worker.v1.BuildBaseRequest.snapshot:type_name -> paddock.worker.v1.SnapshotRef
-	4,  // 12: paddock.worker.v1.BuildBaseRequest.parent:type_name -> paddock.worker.v1.SnapshotRef
-	11, // 13: paddock.worker.v1.HeartbeatRequest.compat:type_name -> paddock.worker.v1.Compat
-	18, // 14: paddock.worker.v1.HeartbeatRequest.sandboxes:type_name -> paddock.worker.v1.SandboxReport
-	2,  // 15: paddock.worker.v1.SandboxReport.fence:type_name -> paddock.worker.v1.Fence
-	0,  // 16: paddock.worker.v1.SandboxReport.state:type_name -> paddock.worker.v1.SandboxReport.State
-	4,  // 17: paddock.worker.v1.HeartbeatResponse.base:type_name -> paddock.worker.v1.SnapshotRef
-	24, // 18: paddock.worker.v1.SignResponse.objects:type_name -> paddock.worker.v1.SignResponse.Object
-	5,  // 19: paddock.worker.v1.WorkerService.Start:input_type -> paddock.worker.v1.StartRequest
-	7,  // 20: paddock.worker.v1.WorkerService.SetPaused:input_type -> paddock.worker.v1.SetPausedRequest
-	9,  // 21: paddock.worker.v1.WorkerService.Capture:input_type -> paddock.worker.v1.CaptureRequest
-	12, // 22: paddock.worker.v1.WorkerService.Stop:input_type -> paddock.worker.v1.StopRequest
-	14, // 23: paddock.worker.v1.WorkerService.BuildBase:input_type -> paddock.worker.v1.BuildBaseRequest
-	15, // 24: paddock.worker.v1.ControlService.Join:input_type -> paddock.worker.v1.JoinRequest
-	17, // 25: paddock.worker.v1.ControlService.Heartbeat:input_type -> paddock.worker.v1.HeartbeatRequest
-	20, // 26: paddock.worker.v1.ControlService.SignUpload:input_type -> paddock.worker.v1.SignUploadRequest
-	21, // 27: paddock.worker.v1.ControlService.SignDownload:input_type -> paddock.worker.v1.SignDownloadRequest
-	6,  // 28: paddock.worker.v1.WorkerService.Start:output_type -> paddock.worker.v1.StartResponse
-	8,  // 29: paddock.worker.v1.WorkerService.SetPaused:output_type -> paddock.worker.v1.SetPausedResponse
-	10, // 30: paddock.worker.v1.WorkerService.Capture:output_type -> paddock.worker.v1.CaptureResponse
-	13, // 31: paddock.worker.v1.WorkerService.Stop:output_type -> paddock.worker.v1.StopResponse
-	10, // 32: paddock.worker.v1.WorkerService.BuildBase:output_type -> paddock.worker.v1.CaptureResponse
-	16, // 33: paddock.worker.v1.ControlService.Join:output_type -> paddock.worker.v1.JoinResponse
-	19, // 34: paddock.worker.v1.ControlService.Heartbeat:output_type -> paddock.worker.v1.HeartbeatResponse
-	22, // 35: paddock.worker.v1.ControlService.SignUpload:output_type -> paddock.worker.v1.SignResponse
-	22, // 36: paddock.worker.v1.ControlService.SignDownload:output_type -> paddock.worker.v1.SignResponse
-	28, // [28:37] is the sub-list for method output_type
-	19, // [19:28] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	29, // 3: paddock.worker.v1.StartRequest.env:type_name -> paddock.worker.v1.StartRequest.EnvEntry
+	23, // 4: paddock.worker.v1.StartRequest.egress:type_name -> paddock.worker.v1.Egress
+	2,  // 5: paddock.worker.v1.SetPausedRequest.fence:type_name -> paddock.worker.v1.Fence
+	2,  // 6: paddock.worker.v1.CaptureRequest.fence:type_name -> paddock.worker.v1.Fence
+	4,  // 7: paddock.worker.v1.CaptureRequest.snapshot:type_name -> paddock.worker.v1.SnapshotRef
+	4,  // 8: paddock.worker.v1.CaptureRequest.parent:type_name -> paddock.worker.v1.SnapshotRef
+	11, // 9: paddock.worker.v1.CaptureResponse.compat:type_name -> paddock.worker.v1.Compat
+	2,  // 10: paddock.worker.v1.StopRequest.fence:type_name -> paddock.worker.v1.Fence
+	3,  // 11: paddock.worker.v1.BuildBaseRequest.size:type_name -> paddock.worker.v1.Size
+	4,  // 12: paddock.worker.v1.BuildBaseRequest.snapshot:type_name -> paddock.worker.v1.SnapshotRef
+	4,  // 13: paddock.worker.v1.BuildBaseRequest.parent:type_name -> paddock.worker.v1.SnapshotRef
+	11, // 14: paddock.worker.v1.HeartbeatRequest.compat:type_name -> paddock.worker.v1.Compat
+	18, // 15: paddock.worker.v1.HeartbeatRequest.sandboxes:type_name -> paddock.worker.v1.SandboxReport
+	2,  // 16: paddock.worker.v1.SandboxReport.fence:type_name -> paddock.worker.v1.Fence
+	0,  // 17: paddock.worker.v1.SandboxReport.state:type_name -> paddock.worker.v1.SandboxReport.State
+	4,  // 18: paddock.worker.v1.HeartbeatResponse.base:type_name -> paddock.worker.v1.SnapshotRef
+	23, // 19: paddock.worker.v1.HeartbeatResponse.egress:type_name -> paddock.worker.v1.Egress
+	30, // 20: paddock.worker.v1.SignResponse.objects:type_name -> paddock.worker.v1.SignResponse.Object
+	31, // 21: paddock.worker.v1.Egress.versions:type_name -> paddock.worker.v1.Egress.VersionsEntry
+	5,  // 22: paddock.worker.v1.WorkerService.Start:input_type -> paddock.worker.v1.StartRequest
+	7,  // 23: paddock.worker.v1.WorkerService.SetPaused:input_type -> paddock.worker.v1.SetPausedRequest
+	9,  // 24: paddock.worker.v1.WorkerService.Capture:input_type -> paddock.worker.v1.CaptureRequest
+	12, // 25: paddock.worker.v1.WorkerService.Stop:input_type -> paddock.worker.v1.StopRequest
+	14, // 26: paddock.worker.v1.WorkerService.BuildBase:input_type -> paddock.worker.v1.BuildBaseRequest
+	23, // 27: paddock.worker.v1.WorkerService.SetEgress:input_type -> paddock.worker.v1.Egress
+	15, // 28: paddock.worker.v1.ControlService.Join:input_type -> paddock.worker.v1.JoinRequest
+	17, // 29: paddock.worker.v1.ControlService.Heartbeat:input_type -> paddock.worker.v1.HeartbeatRequest
+	20, // 30: paddock.worker.v1.ControlService.SignUpload:input_type -> paddock.worker.v1.SignUploadRequest
+	21, // 31: paddock.worker.v1.ControlService.SignDownload:input_type -> paddock.worker.v1.SignDownloadRequest
+	25, // 32: paddock.worker.v1.ControlService.ResolveSecret:input_type -> paddock.worker.v1.ResolveSecretRequest
+	27, // 33: paddock.worker.v1.ControlService.AppendEgressLog:input_type -> paddock.worker.v1.AppendEgressLogRequest
+	6,  // 34: paddock.worker.v1.WorkerService.Start:output_type -> paddock.worker.v1.StartResponse
+	8,  // 35: paddock.worker.v1.WorkerService.SetPaused:output_type -> paddock.worker.v1.SetPausedResponse
+	10, // 36: paddock.worker.v1.WorkerService.Capture:output_type -> paddock.worker.v1.CaptureResponse
+	13, // 37: paddock.worker.v1.WorkerService.Stop:output_type -> paddock.worker.v1.StopResponse
+	10, // 38: paddock.worker.v1.WorkerService.BuildBase:output_type -> paddock.worker.v1.CaptureResponse
+	24, // 39: paddock.worker.v1.WorkerService.SetEgress:output_type -> paddock.worker.v1.SetEgressResponse
+	16, // 40: paddock.worker.v1.ControlService.Join:output_type -> paddock.worker.v1.JoinResponse
+	19, // 41: paddock.worker.v1.ControlService.Heartbeat:output_type -> paddock.worker.v1.HeartbeatResponse
+	22, // 42: paddock.worker.v1.ControlService.SignUpload:output_type -> paddock.worker.v1.SignResponse
+	22, // 43: paddock.worker.v1.ControlService.SignDownload:output_type -> paddock.worker.v1.SignResponse
+	26, // 44: paddock.worker.v1.ControlService.ResolveSecret:output_type -> paddock.worker.v1.ResolveSecretResponse
+	28, // 45: paddock.worker.v1.ControlService.AppendEgressLog:output_type -> paddock.worker.v1.AppendEgressLogResponse
+	34, // [34:46] is the sub-list for method output_type
+	22, // [22:34] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_fleet_workerpb_worker_proto_init() }
@@ -1680,13 +2124,14 @@ func file_fleet_workerpb_worker_proto_init() {
 	if File_fleet_workerpb_worker_proto != nil {
 		return
 	}
+	file_fleet_workerpb_worker_proto_msgTypes[25].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fleet_workerpb_worker_proto_rawDesc), len(file_fleet_workerpb_worker_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   24,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

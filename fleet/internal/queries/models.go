@@ -64,4 +64,6 @@ type Sandbox struct {
 	EndReason         string
 	CreatedAt         time.Time
 	EndedAt           *time.Time
+	Egress            []byte
+	EgressChanges     int64
 }

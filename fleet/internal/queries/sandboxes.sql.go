@@ -58,7 +58,7 @@ func (q *Queries) DueSandboxes(ctx context.Context, arg DueSandboxesParams) ([]D
 }
 
 const getSandbox = `-- name: GetSandbox :one
-SELECT id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib, reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at FROM sandboxes WHERE id = $1
+SELECT id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib, reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at, egress, egress_changes FROM sandboxes WHERE id = $1
 `
 
 func (q *Queries) GetSandbox(ctx context.Context, argID id.Sandbox) (Sandbox, error) {
@@ -89,12 +89,14 @@ func (q *Queries) GetSandbox(ctx context.Context, argID id.Sandbox) (Sandbox, er
 		&i.EndReason,
 		&i.CreatedAt,
 		&i.EndedAt,
+		&i.Egress,
+		&i.EgressChanges,
 	)
 	return i, err
 }
 
 const getSandboxWithWork = `-- name: GetSandboxWithWork :one
-SELECT s.id, s.tenant_id, s.subject, s.state, s.seq, s.template, s.vcpus, s.memory_mib, s.disk_mib, s.env, s.labels, s.node_id, s.reserved_memory_mib, s.reserved_disk_mib, s.snapshot_id, s.parent_id, s.generation, s.recovered_from, s.timing, s.schedule, s.due_at, s.end_reason, s.created_at, s.ended_at, coalesce(o.id, '')::text AS open_id, coalesce(o.kind, '')::text AS open_kind, (o.outcome IS NOT NULL)::boolean AS open_decided
+SELECT s.id, s.tenant_id, s.subject, s.state, s.seq, s.template, s.vcpus, s.memory_mib, s.disk_mib, s.env, s.labels, s.node_id, s.reserved_memory_mib, s.reserved_disk_mib, s.snapshot_id, s.parent_id, s.generation, s.recovered_from, s.timing, s.schedule, s.due_at, s.end_reason, s.created_at, s.ended_at, s.egress, s.egress_changes, coalesce(o.id, '')::text AS open_id, coalesce(o.kind, '')::text AS open_kind, (o.outcome IS NOT NULL)::boolean AS open_decided
 FROM sandboxes s LEFT JOIN operations o ON o.sandbox_id = s.id AND o.ended_at IS NULL
 WHERE s.id = $1
 `
@@ -134,6 +136,8 @@ func (q *Queries) GetSandboxWithWork(ctx context.Context, argID id.Sandbox) (Get
 		&i.Sandbox.EndReason,
 		&i.Sandbox.CreatedAt,
 		&i.Sandbox.EndedAt,
+		&i.Sandbox.Egress,
+		&i.Sandbox.EgressChanges,
 		&i.OpenID,
 		&i.OpenKind,
 		&i.OpenDecided,
@@ -168,7 +172,7 @@ func (q *Queries) GrantGrace(ctx context.Context, arg GrantGraceParams) (int64, 
 }
 
 const listDeletedSandboxes = `-- name: ListDeletedSandboxes :many
-SELECT id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib, reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at FROM sandboxes
+SELECT id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib, reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at, egress, egress_changes FROM sandboxes
 WHERE state = 'deleted' AND $1::text = state AND $2::text IN ('', subject)
   AND $3::text IN ('', parent_id) AND labels @> $4
   AND (created_at, id) < ($5::timestamptz, $6::text)
@@ -228,6 +232,8 @@ func (q *Queries) ListDeletedSandboxes(ctx context.Context, arg ListDeletedSandb
 			&i.EndReason,
 			&i.CreatedAt,
 			&i.EndedAt,
+			&i.Egress,
+			&i.EgressChanges,
 		); err != nil {
 			return nil, err
 		}
@@ -282,7 +288,7 @@ func (q *Queries) ListEvents(ctx context.Context, arg ListEventsParams) ([]ListE
 }
 
 const listLiveSandboxes = `-- name: ListLiveSandboxes :many
-SELECT id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib, reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at FROM sandboxes
+SELECT id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib, reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at, egress, egress_changes FROM sandboxes
 WHERE state <> 'deleted' AND $1::text IN ('', state) AND $2::text IN ('', subject)
   AND $3::text IN ('', parent_id) AND labels @> $4
   AND (created_at, id) < ($5::timestamptz, $6::text)
@@ -341,6 +347,8 @@ func (q *Queries) ListLiveSandboxes(ctx context.Context, arg ListLiveSandboxesPa
 			&i.EndReason,
 			&i.CreatedAt,
 			&i.EndedAt,
+			&i.Egress,
+			&i.EgressChanges,
 		); err != nil {
 			return nil, err
 		}
@@ -353,7 +361,7 @@ func (q *Queries) ListLiveSandboxes(ctx context.Context, arg ListLiveSandboxesPa
 }
 
 const lockSandbox = `-- name: LockSandbox :one
-SELECT id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib, reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at FROM sandboxes WHERE id = $1 FOR NO KEY UPDATE
+SELECT id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib, reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at, egress, egress_changes FROM sandboxes WHERE id = $1 FOR NO KEY UPDATE
 `
 
 func (q *Queries) LockSandbox(ctx context.Context, argID id.Sandbox) (Sandbox, error) {
@@ -384,6 +392,8 @@ func (q *Queries) LockSandbox(ctx context.Context, argID id.Sandbox) (Sandbox, e
 		&i.EndReason,
 		&i.CreatedAt,
 		&i.EndedAt,
+		&i.Egress,
+		&i.EgressChanges,
 	)
 	return i, err
 }
@@ -468,18 +478,19 @@ const saveSandbox = `-- name: SaveSandbox :exec
 WITH saved AS (
     INSERT INTO sandboxes (
         id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib,
-        reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at)
-    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24)
+        reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at,
+        egress, egress_changes)
+    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26)
     ON CONFLICT (id) DO UPDATE SET
         state = excluded.state, seq = excluded.seq, env = excluded.env, labels = excluded.labels, node_id = excluded.node_id,
         reserved_memory_mib = excluded.reserved_memory_mib, reserved_disk_mib = excluded.reserved_disk_mib,
         snapshot_id = excluded.snapshot_id, generation = excluded.generation, recovered_from = excluded.recovered_from,
         timing = excluded.timing, schedule = excluded.schedule, due_at = excluded.due_at,
-        end_reason = excluded.end_reason, ended_at = excluded.ended_at
+        end_reason = excluded.end_reason, ended_at = excluded.ended_at, egress = excluded.egress, egress_changes = excluded.egress_changes
     RETURNING id, tenant_id, subject, state
 )
 INSERT INTO sandbox_events (sandbox_id, tenant_id, subject, state, time, cause)
-SELECT saved.id, saved.tenant_id, saved.subject, saved.state, $25, $26::text FROM saved WHERE $26::text <> ''
+SELECT saved.id, saved.tenant_id, saved.subject, saved.state, $27, $28::text FROM saved WHERE $28::text <> ''
 `
 
 type SaveSandboxParams struct {
@@ -507,6 +518,8 @@ type SaveSandboxParams struct {
 	EndReason         string
 	CreatedAt         time.Time
 	EndedAt           *time.Time
+	Egress            []byte
+	EgressChanges     int64
 	Now               time.Time
 	Cause             string
 }
@@ -538,6 +551,8 @@ func (q *Queries) SaveSandbox(ctx context.Context, arg SaveSandboxParams) error 
 		arg.EndReason,
 		arg.CreatedAt,
 		arg.EndedAt,
+		arg.Egress,
+		arg.EgressChanges,
 		arg.Now,
 		arg.Cause,
 	)

@@ -25,4 +25,5 @@ type Node struct {
 	DiskLow           bool
 	Pooled            int32
 	SeenAt            time.Time
+	PackageHosts      []string
 }

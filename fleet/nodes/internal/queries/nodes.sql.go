@@ -13,7 +13,7 @@ import (
 )
 
 const get = `-- name: Get :one
-SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1
+SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1
 `
 
 type GetRow struct {
@@ -39,13 +39,14 @@ func (q *Queries) Get(ctx context.Context, argID id.Node) (GetRow, error) {
 		&i.Node.DiskLow,
 		&i.Node.Pooled,
 		&i.Node.SeenAt,
+		&i.Node.PackageHosts,
 		&i.Silence,
 	)
 	return i, err
 }
 
 const list = `-- name: List :many
-SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, (now() - seen_at)::interval AS silence FROM nodes ORDER BY id
+SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, (now() - seen_at)::interval AS silence FROM nodes ORDER BY id
 `
 
 type ListRow struct {
@@ -77,11 +78,36 @@ func (q *Queries) List(ctx context.Context) ([]ListRow, error) {
 			&i.Node.DiskLow,
 			&i.Node.Pooled,
 			&i.Node.SeenAt,
+			&i.Node.PackageHosts,
 			&i.Silence,
 		); err != nil {
 			return nil, err
 		}
 		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+const packageHosts = `-- name: PackageHosts :many
+SELECT DISTINCT unnest(package_hosts)::text AS host FROM nodes ORDER BY host
+`
+
+func (q *Queries) PackageHosts(ctx context.Context) ([]string, error) {
+	rows, err := q.db.Query(ctx, packageHosts)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []string
+	for rows.Next() {
+		var host string
+		if err := rows.Scan(&host); err != nil {
+			return nil, err
+		}
+		items = append(items, host)
 	}
 	if err := rows.Err(); err != nil {
 		return nil, err
@@ -108,27 +134,28 @@ func (q *Queries) Release(ctx context.Context, arg ReleaseParams) error {
 }
 
 const report = `-- name: Report :exec
-INSERT INTO nodes (id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, seen_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, now())
+INSERT INTO nodes (id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, package_hosts, seen_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, now())
 ON CONFLICT (id) DO UPDATE SET
     address = excluded.address, compat = excluded.compat, host_kernel = excluded.host_kernel,
     base_build = excluded.base_build, vcpus = excluded.vcpus, memory_mib = excluded.memory_mib,
     disk_mib = excluded.disk_mib, overhead_mib = excluded.overhead_mib, disk_low = excluded.disk_low,
-    pooled = excluded.pooled, seen_at = excluded.seen_at
+    pooled = excluded.pooled, package_hosts = excluded.package_hosts, seen_at = excluded.seen_at
 `
 
 type ReportParams struct {
-	ID          id.Node
-	Address     string
-	Compat      string
-	HostKernel  string
-	BaseBuild   string
-	Vcpus       int32
-	MemoryMib   int64
-	DiskMib     int64
-	OverheadMib int32
-	DiskLow     bool
-	Pooled      int32
+	ID           id.Node
+	Address      string
+	Compat       string
+	HostKernel   string
+	BaseBuild    string
+	Vcpus        int32
+	MemoryMib    int64
+	DiskMib      int64
+	OverheadMib  int32
+	DiskLow      bool
+	Pooled       int32
+	PackageHosts []string
 }
 
 func (q *Queries) Report(ctx context.Context, arg ReportParams) error {
@@ -144,6 +171,7 @@ func (q *Queries) Report(ctx context.Context, arg ReportParams) error {
 		arg.OverheadMib,
 		arg.DiskLow,
 		arg.Pooled,
+		arg.PackageHosts,
 	)
 	return err
 }
