@@ -59,7 +59,7 @@ type visit struct {
 
 // enter checks a visit and runs fn with the sandbox's agent. It serves streams,
 // whose time fn bounds; call serves the rest.
-func enter[T any](ctx context.Context, s *Service, v visit, fn func(agent *guestclient.Client, ref string) (T, error)) (result T, err error) {
+func enter[T any](ctx context.Context, s *Service, v visit, fn func(ctx context.Context, agent *guestclient.Client, ref string) (T, error)) (result T, err error) {
 	if err := s.audit.Require(ctx, v.Caller, tenants.SandboxesExec, v.action, string(v.Sandbox)); err != nil {
 		return result, err
 	}
@@ -73,7 +73,11 @@ func enter[T any](ctx context.Context, s *Service, v visit, fn func(agent *guest
 			if err != nil {
 				return result, "", err
 			}
-			result, err = fn(guest.Agent, ref)
+			ctx := ctx
+			if !v.Key.IsZero() { // a repeat will want the outcome
+				ctx = context.WithoutCancel(ctx)
+			}
+			result, err = fn(ctx, guest.Agent, ref)
 			return result, guest.Subject, s.explain(ctx, v.Target, err)
 		})
 	}
@@ -87,7 +91,7 @@ func enter[T any](ctx context.Context, s *Service, v visit, fn func(agent *guest
 func call[Request, Reply any](ctx context.Context, s *Service, v visit, request *Request,
 	method func(guestpb.GuestClient, context.Context, *Request) (*Reply, error),
 ) (*Reply, error) {
-	return enter(ctx, s, v, func(agent *guestclient.Client, _ string) (*Reply, error) {
+	return enter(ctx, s, v, func(ctx context.Context, agent *guestclient.Client, _ string) (*Reply, error) {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		return method(agent, ctx, request)

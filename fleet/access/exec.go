@@ -54,15 +54,11 @@ type Output struct {
 func (s *Service) Exec(ctx context.Context, target Target, request *guestpb.StartRequest) (Output, error) {
 	request.TimeoutMs = cmp.Or(request.GetTimeoutMs(), uint64(DefaultExecTimeout.Milliseconds()))
 	v := visit{Target: target, action: "sandbox.exec", audited: true, repeatable: true, invalid: checkCommand(request)}
-	return enter(ctx, s, v, func(agent *guestclient.Client, ref string) (Output, error) {
-		runCtx := ctx
-		if !target.Key.IsZero() { // a repeat will want the output, after the guest has dropped it
-			runCtx = context.WithoutCancel(ctx)
-		}
-		runCtx, cancel := context.WithTimeout(runCtx, time.Duration(request.GetTimeoutMs())*time.Millisecond+execSlack)
+	return enter(ctx, s, v, func(ctx context.Context, agent *guestclient.Client, ref string) (Output, error) {
+		ctx, cancel := context.WithTimeout(ctx, time.Duration(request.GetTimeoutMs())*time.Millisecond+execSlack)
 		defer cancel()
 		request.Id = ref
-		events, err := agent.Run(runCtx, request)
+		events, err := agent.Run(ctx, request)
 		if err != nil {
 			return Output{}, err
 		}

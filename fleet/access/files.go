@@ -39,7 +39,7 @@ type Download struct {
 
 // Read streams a file.
 func (s *Service) Read(ctx context.Context, target Target, file File) (Download, error) {
-	return enter(ctx, s, file.visit(target, "file.download", true), func(agent *guestclient.Client, _ string) (Download, error) {
+	return enter(ctx, s, file.visit(target, "file.download", true), func(ctx context.Context, agent *guestclient.Client, _ string) (Download, error) {
 		ctx, watch := watchProgress(ctx)
 		body, size, err := agent.ReadFile(ctx, file.Path, file.User)
 		if err != nil {
@@ -53,7 +53,7 @@ func (s *Service) Read(ctx context.Context, target Target, file File) (Download,
 
 // Write makes or replaces a file, whole or not at all. A mode of 0 is the default.
 func (s *Service) Write(ctx context.Context, target Target, file File, mode uint32, body io.Reader) (*guestpb.Entry, error) {
-	return enter(ctx, s, file.visit(target, "file.write", true), func(agent *guestclient.Client, _ string) (*guestpb.Entry, error) {
+	return enter(ctx, s, file.visit(target, "file.write", true), func(ctx context.Context, agent *guestclient.Client, _ string) (*guestpb.Entry, error) {
 		ctx, watch := watchProgress(ctx)
 		defer watch.Close()
 		watch.source = io.NopCloser(body)

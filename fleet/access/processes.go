@@ -30,7 +30,7 @@ func (s *Service) Start(ctx context.Context, target Target, request *guestpb.Sta
 	if request.GetPty() != nil {
 		v.action = "terminal.start"
 	}
-	return enter(ctx, s, v, func(agent *guestclient.Client, ref string) (Started, error) {
+	return enter(ctx, s, v, func(ctx context.Context, agent *guestclient.Client, ref string) (Started, error) {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		request.Id, request.ReaderGraceMs = ref, uint64(readerGrace.Milliseconds())

@@ -23,7 +23,7 @@ type Stream[T any] struct {
 func stream[Request, T any](ctx context.Context, s *Service, v visit, request *Request,
 	method func(guestpb.GuestClient, context.Context, *Request) (*connect.ServerStreamForClient[T], error),
 ) (*Stream[T], error) {
-	return enter(ctx, s, v, func(agent *guestclient.Client, _ string) (*Stream[T], error) {
+	return enter(ctx, s, v, func(ctx context.Context, agent *guestclient.Client, _ string) (*Stream[T], error) {
 		messages, err := method(agent, ctx, request)
 		if err != nil {
 			return nil, err
