@@ -2,11 +2,12 @@ package api
 
 import (
 	"bytes"
-	"context"
+	"cmp"
 	"errors"
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -17,15 +18,12 @@ import (
 	"paddock/secrets/signer"
 	"paddock/tenants"
 	"paddock/tenants/fault"
-	"paddock/tenants/id"
 	"paddock/tenants/idempotency"
 )
 
 const (
 	maxBodyBytes    = 1 << 20
 	bodyReadTimeout = 30 * time.Second
-	// recheckPeriod is how soon a long request ends after its key is revoked.
-	recheckPeriod = 2 * time.Second
 
 	idempotencyHeader = "Idempotency-Key"
 )
@@ -37,15 +35,14 @@ func (s *server) admit(ctx huma.Context, next func(huma.Context)) {
 	if e.caller, err = s.authenticate(ctx); err == nil {
 		e.caller.Request = e.id
 		e.caller.IP, _, _ = net.SplitHostPort(ctx.RemoteAddr())
-		err = e.readBody(ctx)
+		err = cmp.Or(checkQuery(e.request.URL.RawQuery), e.readBody(ctx))
 	}
 	if err != nil {
 		writeProblem(e.reply, newProblem(ctx.Context(), err))
 		return
 	}
-	live, cancel := context.WithCancelCause(ctx.Context())
-	defer cancel(nil)
-	defer time.AfterFunc(recheckPeriod, func() { s.watchKey(live, e.caller.Key, cancel) }).Stop()
+	live, release := s.whileKeyHolds(ctx.Context(), e.caller)
+	defer release()
 	next(huma.WithContext(ctx, live))
 }
 
@@ -83,18 +80,15 @@ func errWrongToken() error {
 	return fault.New(fault.Unauthenticated, "wrong_token", "a process's token opens only that process")
 }
 
-// watchKey ends a stream or a wait once its key no longer holds.
-func (s *server) watchKey(ctx context.Context, key id.Key, end context.CancelCauseFunc) {
-	for {
-		if _, err := s.Keys.Live(ctx, key); fault.Is(err, fault.Unauthenticated) {
-			end(err)
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(recheckPeriod):
-		}
+// checkQuery refuses what a parser would drop in silence, which could widen a filter.
+func checkQuery(raw string) error {
+	if _, err := url.ParseQuery(raw); err != nil {
+		return fault.Invalidf("the query is malformed: percent-encode each value, with its ; and %% signs")
 	}
+	if strings.Contains(raw, "%00") {
+		return fault.Invalidf("the query contains a NUL byte")
+	}
+	return nil
 }
 
 // readBody bounds a JSON body in size and time, whatever type it claims: no

@@ -42,6 +42,7 @@ type server struct {
 	Config
 	api      huma.API
 	requests *prometheus.HistogramVec
+	open     openRequests
 }
 
 // New returns the handler of /v1, /openapi.json, /healthz and /readyz.

@@ -12,6 +12,7 @@ import (
 
 	"paddock/api/wire"
 	"paddock/fleet/access"
+	"paddock/tenants/fault"
 )
 
 // keepAlivePeriod is the longest that a stream of events stays silent.
@@ -116,6 +117,9 @@ func (r clientReader) Read(data []byte) (int, error) {
 	n, err := r.request.Body.Read(data)
 	if err != nil {
 		_ = controller.SetReadDeadline(time.Time{})
+	}
+	if err != nil && err != io.EOF {
+		return n, fault.Invalidf("the upload was cut off, or stalled for %s", access.MaxStall).Because(err)
 	}
 	return n, err
 }

@@ -42,6 +42,9 @@ func (s *server) getKey(ctx context.Context, in *inKey) (*body[wire.Key], error)
 
 func (s *server) revokeKey(ctx context.Context, in *inKey) (*struct{}, error) {
 	_, err := s.Keys.Revoke(ctx, callerOf(ctx), in.ID)
+	if err == nil {
+		s.open.revoke(in.ID)
+	}
 	return nil, err
 }
 

@@ -59,6 +59,8 @@ func (s *server) operate(ctx context.Context, w Waiting, begin func() (fleet.Ope
 		defer cancel()
 		if op = s.Fleet.Await(ctx, op); op.EndedAt != nil {
 			reply.Status = http.StatusOK
+		} else if cause := context.Cause(ctx); fault.Is(cause, fault.Unauthenticated) {
+			return nil, cause
 		}
 	}
 	reply.Body = operationOnWire(op)

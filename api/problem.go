@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 
@@ -77,6 +78,7 @@ func writeProblem(w http.ResponseWriter, p *problem) {
 // huma makes its errors through these two variables, both for a request that it
 // cannot decode and for a handler's error.
 func init() {
+	huma.ValidateStrictCasing = true // or a field in capitals would override one that was checked
 	huma.NewError = func(status int, message string, _ ...error) huma.StatusError {
 		return (&problem{Detail: message}).withStatus(status)
 	}
@@ -103,7 +105,7 @@ func invalidRequest(message string, errs []error) *fault.Error {
 	for _, err := range errs[:min(len(errs), maxReasons)] {
 		reason := err.Error()
 		if detail, ok := errors.AsType[*huma.ErrorDetail](err); ok {
-			reason = strings.TrimPrefix(detail.Location, "body.") + ": " + detail.Message
+			reason = fmt.Sprintf("%.*s: %s", maxReasonBytes/4, strings.TrimPrefix(detail.Location, "body."), detail.Message)
 		}
 		reasons = append(reasons, strings.ToValidUTF8(reason[:min(len(reason), maxReasonBytes)], ""))
 	}
