@@ -119,11 +119,17 @@ func newCluster(t testing.TB, options Options) *Cluster {
 	return c
 }
 
-// start starts whichever process is not running.
+// start readies the cluster for a test, which shows its logs if it fails.
 func (c *Cluster) start(t testing.TB) {
 	t.Helper()
 	c.Server.showOnFailure(t)
 	c.Worker.showOnFailure(t)
+	c.revive(t)
+}
+
+// revive starts whichever process is not running.
+func (c *Cluster) revive(t testing.TB) {
+	t.Helper()
 	if !c.Server.Running() {
 		c.Server.Start(t)
 	}
@@ -169,7 +175,8 @@ func (c *Cluster) Count(t testing.TB, query string, args ...any) (count int) {
 }
 
 // AwaitSettled waits until every operation has ended, and the worker's VMs and
-// the node's reservations are exactly those of the pool and the sandboxes in memory.
+// the node's reservations are exactly those of the pool and the sandboxes in memory,
+// and the host has no trace of any other VM.
 func (c *Cluster) AwaitSettled(t testing.TB) {
 	t.Helper()
 	Eventually(t, "the cluster has settled", func() error {
@@ -186,7 +193,7 @@ func (c *Cluster) AwaitSettled(t testing.TB) {
 			err = fmt.Errorf("%d open operations, %d live and %d placed sandboxes, %d VMs of which %d pooled, %d MiB reserved for nothing",
 				open, live, placed, machines, pooled, misreserved)
 		}
-		return err
+		return errors.Join(err, Leaks(c.WorkerData))
 	})
 }
 

@@ -90,6 +90,14 @@ func (p *Process) Running() bool { return p.cmd != nil }
 // PID is the running process's ID.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
+// Signal sends a signal, such as SIGSTOP, after which the process is still there.
+func (p *Process) Signal(t testing.TB, signal syscall.Signal) {
+	t.Helper()
+	if err := p.cmd.Process.Signal(signal); err != nil {
+		t.Fatal(err)
+	}
+}
+
 // Kill is kill -9.
 func (p *Process) Kill() { _ = p.stop(syscall.SIGKILL) } // it never ends well
 
@@ -108,6 +116,7 @@ func (p *Process) stop(signal syscall.Signal) error {
 	}
 	p.cmd = nil
 	err := cmd.Process.Signal(signal)
+	_ = cmd.Process.Signal(syscall.SIGCONT) // a test that failed may have left it stopped
 	select {
 	case <-p.done:
 	case <-time.After(Patience):

@@ -1,12 +1,14 @@
 package stack
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"net/http"
 	"os/exec"
 	"strings"
@@ -36,7 +38,7 @@ func (c *Cluster) Tenant(t testing.TB) *Tenant {
 	tenant := newTenant(t, c.URL, made.APIKey)
 	tenant.ID = made.ID
 	t.Cleanup(func() {
-		c.start(t)
+		c.revive(t)
 		tenant.clear(t)
 	})
 	return tenant
@@ -142,7 +144,17 @@ type Reply struct {
 // Do sends a raw request under this key, if it has one. headers are names and values in turn.
 func (n *Tenant) Do(t testing.TB, method, path, body string, headers ...string) Reply {
 	t.Helper()
-	request := Must(http.NewRequestWithContext(t.Context(), method, n.URL+path, strings.NewReader(body)))(t)
+	return Must(n.Try(t.Context(), method, path, body, headers...))(t)
+}
+
+// Try is Do for any goroutine. Of a stream of events it reads only the first.
+func (n *Tenant) Try(ctx context.Context, method, path, body string, headers ...string) (Reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, method, n.URL+path, strings.NewReader(body))
+	if err != nil {
+		return Reply{}, err
+	}
 	request.Close = true // the server may be killed before the next
 	if n.APIKey != "" {
 		request.Header.Set("Authorization", "Bearer "+n.APIKey)
@@ -150,12 +162,34 @@ func (n *Tenant) Do(t testing.TB, method, path, body string, headers ...string) 
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}
-	reply, err := http.DefaultClient.Do(request)
+	response, err := http.DefaultClient.Do(request)
 	if err != nil {
-		t.Fatal(err)
+		return Reply{}, err
 	}
-	defer reply.Body.Close()
-	return Reply{Status: reply.StatusCode, Header: reply.Header, Body: Must(io.ReadAll(reply.Body))(t)}
+	defer response.Body.Close()
+	reply := Reply{Status: response.StatusCode, Header: response.Header}
+	if reply.Header.Get("Content-Type") != "text/event-stream" {
+		reply.Body, err = io.ReadAll(response.Body)
+		return reply, err
+	}
+	for lines := bufio.NewReader(response.Body); err == nil && !bytes.HasSuffix(reply.Body, []byte("\n\n")); {
+		var line []byte
+		line, err = lines.ReadBytes('\n')
+		reply.Body = append(reply.Body, line...)
+	}
+	return reply, err
+}
+
+// As returns the same server under another credential, which may be none. It is for raw requests only.
+func (n *Tenant) As(credential string) *Tenant { return &Tenant{URL: n.URL, APIKey: credential} }
+
+// All returns the items of a list, and fails the test on its error.
+func All[T any](t testing.TB, list iter.Seq2[T, error]) (items []T) {
+	t.Helper()
+	for item, err := range list {
+		items = append(items, Must(item, err)(t))
+	}
+	return items
 }
 
 // Decode reads a reply's JSON, which must have no field that T lacks.
