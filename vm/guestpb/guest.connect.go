@@ -72,7 +72,7 @@ const (
 
 // GuestClient is a client for the paddock.guest.v1.Guest service.
 type GuestClient interface {
-	// Status does not count as activity.
+	// Status, Prepare and Sync do not count as activity.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
 	// Prepare follows every restore, resume and fork, before any command. It is idempotent.
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
@@ -404,7 +404,7 @@ func (c *guestClient) Watch(ctx context.Context, req *WatchRequest) (*connect.Se
 
 // GuestHandler is an implementation of the paddock.guest.v1.Guest service.
 type GuestHandler interface {
-	// Status does not count as activity.
+	// Status, Prepare and Sync do not count as activity.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
 	// Prepare follows every restore, resume and fork, before any command. It is idempotent.
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)

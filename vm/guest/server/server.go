@@ -66,7 +66,10 @@ func (s *Server) Serve(listener net.Listener) error {
 }
 
 func (s *Server) route(w http.ResponseWriter, r *http.Request) {
-	if r.URL.Path != guestpb.GuestStatusProcedure {
+	switch r.URL.Path {
+	case guestpb.GuestStatusProcedure, guestpb.GuestPrepareProcedure, guestpb.GuestSyncProcedure:
+		// The platform's own calls are no activity, or rolling checkpoints would keep a sandbox from idling.
+	default:
 		s.countCall(1)
 		defer s.countCall(-1)
 	}

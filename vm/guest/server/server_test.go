@@ -192,10 +192,10 @@ func TestIdle(t *testing.T) {
 	f.Follow("p").Kill().Ends(137, killed)
 	awaitIdle()
 
-	before := time.Now()
+	before := f.State().GetIdleMs()
 	_, err := f.Prepare(f.Ctx, &guestpb.PrepareRequest{})
 	f.Must(err)
-	if idle := f.State().GetIdleMs(); idle > uint64(time.Since(before).Milliseconds()) {
-		t.Errorf("idle for %d ms just after Prepare", idle)
+	if idle := f.State().GetIdleMs(); idle < before {
+		t.Errorf("Prepare counted as activity: idle for %d ms before it, and %d ms after", before, idle)
 	}
 }
