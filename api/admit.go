@@ -108,6 +108,7 @@ func (e *exchange) readBody(ctx huma.Context) error {
 		return fault.Invalidf("the body was cut off, or took more than %s to arrive", bodyReadTimeout)
 	}
 	_ = controller.SetReadDeadline(time.Time{})
+	e.body = data
 	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
 	switch {
 	case !utf8.Valid(data):

@@ -16,6 +16,7 @@ import (
 	"paddock/api/wire"
 	"paddock/fleet"
 	"paddock/fleet/access"
+	"paddock/fleet/outbound"
 	"paddock/secrets/signer"
 	"paddock/tenants"
 	"paddock/tenants/audit"
@@ -25,11 +26,12 @@ import (
 
 // Config is what the API stands on.
 type Config struct {
-	Fleet  *fleet.Service
-	Access *access.Service
-	Keys   *keys.Service
-	Audit  *audit.Log
-	Signer *signer.Signer
+	Fleet    *fleet.Service
+	Access   *access.Service
+	Outbound *outbound.Service
+	Keys     *keys.Service
+	Audit    *audit.Log
+	Signer   *signer.Signer
 	// Ready reports whether this server can do its work.
 	Ready func(context.Context) error
 	// PublicURL begins the URLs in replies. If it is empty, the request's host does.
@@ -79,6 +81,9 @@ func build(config Config) (http.Handler, *huma.OpenAPI) {
 	s.checkpointRoutes()
 	s.processRoutes()
 	s.fileRoutes()
+	s.profileRoutes()
+	s.egressLogRoutes()
+	s.secretRoutes()
 	s.keyRoutes()
 	s.auditRoutes()
 	refineSchemas(s.api.OpenAPI().Components.Schemas)

@@ -23,7 +23,7 @@ func (s *server) keyRoutes() {
 
 func (s *server) createKey(ctx context.Context, in *struct{ Body *wire.CreateKey }) (*body[wire.CreatedKey], error) {
 	request := orZero(in.Body)
-	spec := keys.Spec{Name: request.Name, Subject: request.Subject, ExpiresAt: request.ExpiresAt}
+	spec := keys.Spec{Name: request.Name, Subject: request.Subject, EgressProfiles: request.EgressProfiles, ExpiresAt: request.ExpiresAt}
 	if request.Scopes != nil {
 		spec.Scopes = convertAll(request.Scopes, func(scope string) tenants.Scope { return tenants.Scope(scope) })
 	}
@@ -50,7 +50,8 @@ func (s *server) revokeKey(ctx context.Context, in *inKey) (*struct{}, error) {
 
 func keyOnWire(key keys.Key) wire.Key {
 	return wire.Key{
-		ID: string(key.ID), Name: key.Name, Scopes: asStrings(key.Scopes), Subject: key.Subject, CreatedAt: key.CreatedAt.UTC(),
+		ID: string(key.ID), Name: key.Name, Scopes: asStrings(key.Scopes), Subject: key.Subject, EgressProfiles: asStrings(key.EgressProfiles),
+		CreatedAt: key.CreatedAt.UTC(),
 		ExpiresAt: inUTC(key.ExpiresAt), LastUsedAt: inUTC(key.LastUsedAt), RevokedAt: inUTC(key.RevokedAt),
 	}
 }

@@ -37,6 +37,7 @@ func (s *server) createSandbox(ctx context.Context, in *struct {
 			Template: request.Template, Checkpoint: id.Checkpoint(request.CheckpointID), FromDisk: request.FromDisk,
 			Size: vm.Size{VCPUs: orZero(request.VCPUs), MemoryMiB: orZero(request.MemoryMiB), DiskMiB: orZero(request.DiskMiB)},
 			Env:  request.Env, Labels: request.Labels, Subject: request.Subject, Timing: timingChange(request.Timing),
+			Egress: choiceFromWire(request.EgressChoice),
 		})
 	})
 }
@@ -69,7 +70,7 @@ func (s *server) updateSandbox(ctx context.Context, in *struct {
 	Body wire.UpdateSandbox
 },
 ) (*body[wire.Sandbox], error) {
-	change := fleet.Change{Labels: in.Body.Labels, Timing: timingChange(in.Body.Timing)}
+	change := fleet.Change{Labels: in.Body.Labels, Egress: choiceFromWire(in.Body.EgressChoice), Timing: timingChange(in.Body.Timing)}
 	if in.Body.WakeAt.Set {
 		change.WakeAt = new(orZero(in.Body.WakeAt.Time))
 	}
@@ -113,6 +114,6 @@ func sandboxOnWire(sb fleet.Sandbox) wire.Sandbox {
 		AutoWake: sb.Timing.AutoWake, RetentionSeconds: seconds(sb.Timing.Retention), CheckpointIntervalSeconds: seconds(sb.Timing.CheckpointInterval),
 		WakeAt: inUTC(&sb.Schedule.WakeAt), SuspendedAt: inUTC(&sb.Schedule.SuspendedAt),
 		ParentID: orNull(sb.Parent), Generation: sb.Generation, RecoveredFrom: orNull(sb.RecoveredFrom),
-		EndedAt: inUTC(sb.EndedAt), EndReason: orNull(sb.EndReason),
+		EndedAt: inUTC(sb.EndedAt), EndReason: orNull(sb.EndReason), EgressChoice: choiceOnWire(sb.Egress),
 	}
 }

@@ -27,6 +27,7 @@ type exchange struct {
 	request *http.Request
 	reply   middleware.WrapResponseWriter
 	caller  tenants.Caller
+	body    []byte // unless the route streams it
 	key     idempotency.Key
 	failure *fault.Error
 }

@@ -4,22 +4,24 @@ import "time"
 
 // CreateKey asks for an API key, which is never wider than the one that asks.
 type CreateKey struct {
-	Name      string     `json:"name,omitempty" maxLength:"128"`
-	Scopes    []string   `json:"scopes,omitempty" maxItems:"32" doc:"Default: those of the key that asks."`
-	Subject   string     `json:"subject,omitempty" doc:"Confines the key to this subject."`
-	ExpiresAt *time.Time `json:"expires_at,omitempty"`
+	Name           string     `json:"name,omitempty" maxLength:"128"`
+	Scopes         []string   `json:"scopes,omitempty" maxItems:"32" doc:"Default: those of the key that asks."`
+	Subject        string     `json:"subject,omitempty" doc:"Confines the key to this subject."`
+	EgressProfiles []string   `json:"egress_profiles,omitempty" maxItems:"128" doc:"All that the key may give a sandbox. Default: those of the key that asks."`
+	ExpiresAt      *time.Time `json:"expires_at,omitempty"`
 }
 
 // Key describes an API key.
 type Key struct {
-	ID         string     `json:"id"`
-	Name       string     `json:"name"`
-	Scopes     []string   `json:"scopes" nullable:"false"`
-	Subject    string     `json:"subject"`
-	CreatedAt  time.Time  `json:"created_at"`
-	ExpiresAt  *time.Time `json:"expires_at"`
-	LastUsedAt *time.Time `json:"last_used_at"`
-	RevokedAt  *time.Time `json:"revoked_at"`
+	ID             string     `json:"id"`
+	Name           string     `json:"name"`
+	Scopes         []string   `json:"scopes" nullable:"false"`
+	Subject        string     `json:"subject"`
+	EgressProfiles []string   `json:"egress_profiles" nullable:"false" doc:"Empty permits all."`
+	CreatedAt      time.Time  `json:"created_at"`
+	ExpiresAt      *time.Time `json:"expires_at"`
+	LastUsedAt     *time.Time `json:"last_used_at"`
+	RevokedAt      *time.Time `json:"revoked_at"`
 }
 
 // CreatedKey is a new key with its secret, which is shown only here.

@@ -37,6 +37,7 @@ type CreateSandbox struct {
 	Env          map[string]string `json:"env,omitempty" doc:"Variables for every process: at most 256, of 128 KiB in all."`
 	Labels       map[string]string `json:"labels,omitempty" doc:"At most 64; a name has up to 128 bytes and a value up to 1024."`
 	Subject      string            `json:"subject,omitempty" doc:"The tenant's end user that the sandbox belongs to."`
+	EgressChoice
 	Timing
 }
 
@@ -44,6 +45,7 @@ type CreateSandbox struct {
 type UpdateSandbox struct {
 	Labels *map[string]string `json:"labels,omitempty" doc:"Replaces all labels."`
 	WakeAt OptionalTime       `json:"wake_at,omitzero" required:"false" doc:"Wakes the sandbox at this time, if it is paused or suspended then; null cancels."`
+	EgressChoice
 	Timing
 }
 
@@ -72,6 +74,7 @@ type Sandbox struct {
 	RecoveredFrom             *string           `json:"recovered_from" doc:"The checkpoint that it last went back to."`
 	EndedAt                   *time.Time        `json:"ended_at"`
 	EndReason                 *string           `json:"end_reason" doc:"Why it is failed or deleted: deleted, timeout, idle, retention, erased, fork_failed, or the cause of a failure."`
+	EgressChoice
 }
 
 // SandboxEvent is one change of a sandbox's state.

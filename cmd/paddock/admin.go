@@ -7,6 +7,7 @@ import (
 
 	"paddock/api/wire"
 	"paddock/infra/roles"
+	"paddock/secrets/vault"
 	"paddock/tenants"
 	"paddock/tenants/directory"
 )
@@ -76,11 +77,14 @@ func newTenantListCommand() *cobra.Command {
 func newJoinTokenCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "join-token", Short: "Print a token with which workers can join", Args: exactly(0)}
 	data := cmd.Flags().String("data", defaultServerData, "the server's `folder`")
+	var store vault.Config
+	vaultFlags(cmd.Flags(), &store)
 	lifetime := time.Hour
 	cmd.Flags().Var((*duration)(&lifetime), "expires", "how long the token works")
 	out := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		token, err := roles.JoinToken(cmd.Context(), *data, lifetime)
+		vaultLogin(&store)
+		token, err := roles.JoinToken(cmd.Context(), *data, store, lifetime)
 		if err != nil {
 			return err
 		}

@@ -22,6 +22,7 @@ func hostFlags(flags *pflag.FlagSet, o *roles.WorkerOptions) {
 // workerFlags adds the flags that worker and dev share. o holds the defaults that differ.
 func workerFlags(flags *pflag.FlagSet, o *roles.WorkerOptions) {
 	hostFlags(flags, o)
+	flags.StringArrayVar(&o.PackageHosts, "egress-package-host", nil, "a further `HOST` for the built-in profile packages; repeatable")
 	flags.IntVar(&o.Pool, "pool", o.Pool, "how many VMs to keep ready")
 	flags.Int64Var(&o.MemoryMiB, "memory-mib", 0, "memory for VMs (default: all but 2 GiB or a quarter, whichever is less)")
 	flags.IntVar(&o.Volume.ImageGiB, "volume-gib", volume.DefaultImageGiB, "the size of a new btrfs image, which takes only the space in use")
@@ -39,6 +40,7 @@ func newWorkerCommand() *cobra.Command {
 	o := roles.WorkerOptions{Pool: 8, DiskOvercommit: 1}
 	flags := cmd.Flags()
 	workerFlags(flags, &o)
+	networkFlags(flags, &o.Network)
 	flags.StringVar(&o.Data, "data", "/var/lib/paddock/worker", "the worker's `folder`; its subfolder volume must be btrfs or XFS")
 	flags.StringVar(&o.Server, "server", "127.0.0.1:7481", "the `address` of a server's --rpc-listen")
 	flags.StringVar(&o.JoinToken, "join-token", "", "the `token` that paddock admin join-token prints; needed on the first start")

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"paddock/fleet/control"
+	"paddock/secrets/vault"
 	"paddock/tenants/db"
 )
 
@@ -31,12 +32,14 @@ func OpenDatabase(ctx context.Context, url, data string) (*db.DB, error) {
 	return db.Open(ctx, url)
 }
 
-// JoinToken returns a token with which workers can join the servers whose data folder is given.
-func JoinToken(ctx context.Context, data string, lifetime time.Duration) (string, error) {
-	if _, err := os.Stat(filepath.Join(data, "secrets")); err != nil {
-		return "", fmt.Errorf("%w; give the folder of a server that has started with --data", err)
+// JoinToken returns a token with which workers can join the servers that use a Vault, or else a data folder.
+func JoinToken(ctx context.Context, data string, config vault.Config, lifetime time.Duration) (_ string, err error) {
+	if _, err := os.Stat(filepath.Join(data, localStore)); err != nil && config.Address == "" {
+		return "", fmt.Errorf("%w; give the server's --vault-addr, or its --data once it has started", err)
 	}
-	t, err := openTrust(ctx, data)
+	var opened closers
+	defer func() { err = errors.Join(err, opened.close()) }()
+	t, err := opened.openTrust(ctx, data, config)
 	if err != nil {
 		return "", err
 	}

@@ -1,6 +1,7 @@
 package roles
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -52,9 +53,10 @@ func DevDefaults() DevOptions {
 
 // Dev is a server and a worker in one process, with a tenant to use them.
 type Dev struct {
-	URL, APIKey string
-	EnvPath     string
-	Host        Host
+	URL, APIKey   string
+	EnvPath       string
+	EgressProfile string // the tenant's default
+	Host          Host
 	// Failed is closed if the private PostgreSQL ends by itself.
 	Failed <-chan struct{}
 
@@ -66,7 +68,8 @@ type Dev struct {
 
 // StartDev returns once a sandbox can be created. ctx bounds only the start.
 func StartDev(ctx context.Context, o DevOptions) (_ *Dev, err error) {
-	if err := errors.Join(o.Server.check(), o.Worker.check()); err != nil {
+	o.Worker.Network = o.Server.Network
+	if err := cmp.Or(o.Server.check(), o.Worker.check()); err != nil {
 		return nil, err
 	}
 	if o.Server.Data, err = filepath.Abs(o.Server.Data); err != nil {
@@ -110,6 +113,9 @@ func StartDev(ctx context.Context, o DevOptions) (_ *Dev, err error) {
 		return nil, err
 	}
 	if d.APIKey, err = d.devKey(ctx); err != nil {
+		return nil, err
+	}
+	if d.EgressProfile, err = d.defaultProfile(ctx); err != nil {
 		return nil, err
 	}
 	d.URL = localURL(d.server.Address.(*net.TCPAddr))
@@ -198,6 +204,15 @@ func (d *Dev) devKey(ctx context.Context) (string, error) {
 		return "", err
 	}
 	return key.Secret.Reveal(), store.Put(ctx, devKeyPath, []byte(key.Secret.Reveal()))
+}
+
+func (d *Dev) defaultProfile(ctx context.Context) (string, error) {
+	caller, err := d.server.keys.Authenticate(ctx, d.APIKey)
+	if err != nil {
+		return "", err
+	}
+	settings, err := d.server.outbound.Profiles.Settings(ctx, caller)
+	return settings.DefaultProfile, err
 }
 
 func localURL(address *net.TCPAddr) string {

@@ -3,6 +3,7 @@ package roles
 import (
 	"cmp"
 	"context"
+	"crypto/cipher"
 	"errors"
 	"log/slog"
 	"net"
@@ -16,15 +17,21 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"paddock/api"
+	"paddock/egress/egresslog"
+	"paddock/egress/policy"
+	"paddock/egress/profiles"
 	"paddock/fleet"
 	"paddock/fleet/access"
 	"paddock/fleet/control"
 	"paddock/fleet/nodes"
+	"paddock/fleet/outbound"
 	"paddock/fleet/snapshots"
 	"paddock/fleet/snapshots/bucket"
 	"paddock/fleet/templates"
 	"paddock/fleet/workerpb"
 	"paddock/secrets"
+	"paddock/secrets/values"
+	"paddock/secrets/vault"
 	"paddock/tenants/audit"
 	"paddock/tenants/db"
 	"paddock/tenants/idempotency"
@@ -40,26 +47,30 @@ const (
 
 // ServerOptions are the settings of a server.
 type ServerOptions struct {
-	Data           string // holds the local secret store and the folder bucket
-	Listen         string // for tenants
-	RPCListen      string // for workers
-	MetricsListen  string // empty serves none; equal to Listen serves them beside the API
-	DatabaseURL    string
-	BucketURL      string // empty is a folder in Data
-	PublicURL      string
-	BackupWindow   time.Duration
-	AuditRetention time.Duration
-	Log            *slog.Logger
+	Data               string // holds the local secret store and the folder bucket
+	Listen             string // for tenants
+	RPCListen          string // for workers
+	MetricsListen      string // empty serves none; equal to Listen serves them beside the API
+	DatabaseURL        string
+	BucketURL          string // empty is a folder in Data
+	PublicURL          string
+	Vault              vault.Config // with no address, secrets are kept in Data
+	Network            NetworkOptions
+	EgressLogRetention time.Duration
+	BackupWindow       time.Duration
+	AuditRetention     time.Duration
+	Log                *slog.Logger
 }
 
 func (o ServerOptions) check() error {
 	if public, err := url.Parse(o.PublicURL); o.PublicURL != "" && (err != nil || public.Host == "" || (public.Scheme != "http" && public.Scheme != "https")) {
 		return errors.New("--public-url must be like https://paddock.example.com")
 	}
-	if o.BackupWindow < 0 || o.AuditRetention < time.Hour {
-		return errors.New("--backup-window cannot be negative, and --audit-retention must be an hour or more")
+	if o.BackupWindow < 0 || min(o.AuditRetention, o.EgressLogRetention) < time.Hour {
+		return errors.New("--backup-window cannot be negative, and --audit-retention and --egress-log-retention must be an hour or more")
 	}
-	return nil
+	_, err := o.Network.dialer()
+	return err
 }
 
 // Server is a running server.
@@ -74,6 +85,7 @@ type Server struct {
 	snapshots *snapshots.Catalog
 	templates *templates.Service
 	fleet     *fleet.Service
+	outbound  *outbound.Service
 	keys      *keys.Service
 }
 
@@ -97,7 +109,7 @@ func StartServer(ctx context.Context, o ServerOptions) (_ *Server, err error) {
 		return nil, err
 	}
 	s.closers.addVoid(s.db.Close)
-	if s.trust, err = openTrust(ctx, o.Data); err != nil {
+	if s.trust, err = s.closers.openTrust(ctx, o.Data, o.Vault); err != nil {
 		return nil, err
 	}
 	identity, err := s.trust.authority.IssueServer()
@@ -121,12 +133,16 @@ func StartServer(ctx context.Context, o ServerOptions) (_ *Server, err error) {
 	metrics.MustRegister(s.nodes)
 	s.closers.addVoid(s.nodes.Close)
 	s.snapshots = snapshots.NewCatalog(s.db, store, s.trust.keyring, o.BackupWindow)
-	s.templates = templates.New(s.db, s.nodes, s.snapshots)
+	s.templates = templates.New(s.db, s.nodes, s.snapshots, s.trust.interception.RootPEM())
 	s.fleet = fleet.New(fleet.Config{DB: s.db, Audit: log, Nodes: s.nodes, Snapshots: s.snapshots, Templates: s.templates, Log: o.Log, Metrics: metrics})
+	if err := s.openOutbound(o, log, sealer); err != nil {
+		return nil, err
+	}
 
 	forWorkers := http.NewServeMux()
 	forWorkers.Handle((&control.Service{
-		Authority: s.trust.authority, Signer: s.trust.signer, Nodes: s.nodes, Snapshots: s.snapshots, Templates: s.templates, Fleet: s.fleet, Log: o.Log,
+		Authority: s.trust.authority, Interception: s.trust.interception, Signer: s.trust.signer,
+		Nodes: s.nodes, Snapshots: s.snapshots, Templates: s.templates, Fleet: s.fleet, Outbound: s.outbound, Log: o.Log,
 	}).Handler())
 	if folder, ok := store.(http.Handler); ok {
 		forWorkers.Handle(bucketPath, folder)
@@ -135,7 +151,7 @@ func StartServer(ctx context.Context, o ServerOptions) (_ *Server, err error) {
 	s.closers.addVoid(s.fleet.Close)
 
 	forTenants := api.New(api.Config{
-		Fleet: s.fleet, Access: access.New(s.db, log, s.fleet), Keys: s.keys, Audit: log, Signer: s.trust.signer,
+		Fleet: s.fleet, Access: access.New(s.db, log, s.fleet), Outbound: s.outbound, Keys: s.keys, Audit: log, Signer: s.trust.signer,
 		Ready: s.db.Ping, PublicURL: o.PublicURL, Log: o.Log, Metrics: metrics,
 	})
 	if forTenants, err = s.serveMetrics(o, metrics, forTenants); err != nil {
@@ -145,6 +161,26 @@ func StartServer(ctx context.Context, o ServerOptions) (_ *Server, err error) {
 	s.closers.add(s.front.close)
 	s.front.serve(public, nil, forTenants, o.Log)
 	return s, nil
+}
+
+func (s *Server) openOutbound(o ServerOptions, log *audit.Log, sealer cipher.AEAD) error {
+	dialer, err := o.Network.dialer()
+	if err != nil {
+		return err
+	}
+	s.outbound = &outbound.Service{
+		DB: s.db, Audit: log, Fleet: s.fleet, Log: egresslog.New(s.db, log),
+		Profiles: profiles.New(profiles.Config{DB: s.db, Audit: log, InUse: fleet.ProfileInUse, PackageHosts: s.nodes.PackageHosts}),
+		Secrets: values.New(values.Config{
+			DB: s.db, Audit: log, Store: s.trust.store, Sealer: sealer, Client: dialer.HTTPClient(), HoldSandbox: fleet.HoldSandbox,
+			CheckHost: func(text string) (string, error) {
+				pattern, err := policy.ParseHostPattern(text)
+				return pattern.String(), err
+			},
+		}),
+	}
+	s.closers.addVoid(s.outbound.Secrets.Close)
+	return nil
 }
 
 func (s *Server) openBucket(ctx context.Context, o ServerOptions) (bucket.Bucket, error) {
@@ -199,10 +235,15 @@ func (s *Server) startJobs(o ServerOptions, log *audit.Log) {
 	s.closers.every(fleet.ReconcilePeriod, "reconcile", o.Log, s.fleet.Reconcile)
 	s.closers.every(buildPeriod, "build the base template", o.Log, s.templates.BuildMissing)
 	s.closers.every(s.snapshots.CollectPeriod(), "collect snapshots", o.Log, s.snapshots.Collect)
+	s.closers.every(s.snapshots.CollectPeriod(), "remove deleted secrets", o.Log, func(ctx context.Context) error {
+		_, err := s.outbound.Secrets.Sweep(ctx)
+		return err
+	})
 	s.closers.every(cleanUpPeriod, "clean up", o.Log, func(ctx context.Context) error {
 		_, auditErr := log.Prune(ctx, o.AuditRetention)
 		_, keysErr := idempotency.Prune(ctx, s.db)
-		return errors.Join(auditErr, keysErr, s.fleet.Prune(ctx), s.templates.Prune(ctx))
+		_, egressErr := s.outbound.Log.Prune(ctx, o.EgressLogRetention)
+		return errors.Join(auditErr, keysErr, egressErr, s.fleet.Prune(ctx), s.templates.Prune(ctx))
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"paddock/egress/policy"
 	"paddock/fleet/worker"
 	"paddock/infra/drivers"
 	"paddock/tenants/id"
@@ -42,6 +43,8 @@ type WorkerOptions struct {
 	Agent          string // paddock-guest; empty is the one beside this program
 	Volume         volume.Options
 	Limits         vm.Limits
+	Network        NetworkOptions
+	PackageHosts   []string // for the profile "packages", beside the base image's own
 
 	Pool           int
 	MemoryMiB      int64 // 0 is most of the host's
@@ -67,7 +70,13 @@ func (o WorkerOptions) check() error {
 	case !(o.DiskOvercommit > 0 && o.DiskOvercommit <= 1000):
 		return errors.New("--disk-overcommit must be above 0, and at most 1000")
 	}
-	return nil
+	for _, host := range o.PackageHosts {
+		if _, err := policy.PackageRule(host); err != nil {
+			return fmt.Errorf("--egress-package-host: %w", err)
+		}
+	}
+	_, err := o.Network.dialer()
+	return err
 }
 
 // Host is what a worker runs VMs with.
@@ -154,9 +163,18 @@ func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, er
 	toS3.MaxIdleConnsPerHost = o.Transfers
 	w.closers.addVoid(toServer.CloseIdleConnections)
 	w.closers.addVoid(toS3.CloseIdleConnections)
+	dialer, err := o.Network.dialer()
+	if err != nil {
+		return nil, err
+	}
+	packageHosts, err := image.PackageHosts(host.Images.Base)
+	if err != nil {
+		return nil, err
+	}
 	w.worker, err = worker.Open(ctx, worker.Config{
-		StateDir: filepath.Join(o.Data, "sandboxes"), Volume: w.volume, Driver: host.Driver.Driver, Limits: o.Limits, Images: host.Images,
+		StateDir: o.Data, Volume: w.volume, Driver: host.Driver.Driver, Limits: o.Limits, Images: host.Images,
 		Address: w.Address, Control: controlClient(toServer), Bucket: &http.Client{Transport: bucketTransport{toServer, toS3}},
+		Dialer: dialer, PackageHosts: append(packageHosts, o.PackageHosts...),
 		PoolSize: o.Pool, MemoryMiB: cmp.Or(o.MemoryMiB, defaultMemoryMiB()), DiskFloorMiB: o.DiskFloorMiB, DiskOvercommit: o.DiskOvercommit,
 		CacheMiB: o.CacheMiB, Transfers: o.Transfers, Log: o.Log,
 	})
