@@ -166,7 +166,9 @@ func (s *Service) bootTemplate(ctx context.Context, j job) (job, error) {
 // start has the sandbox's worker run it from the operation's source snapshot.
 func (s *Service) start(ctx context.Context, j job) (*workerpb.StartResponse, error) {
 	source, err := s.snapshots.Ref(ctx, j.op.source)
-	if err != nil {
+	if err != nil && j.op.Kind != KindRollback { // an earlier attempt at that may have replaced the VM
+		return nil, keyFailure(err)
+	} else if err != nil {
 		return nil, err
 	}
 	request, err := s.startRequest(ctx, &j.sandbox, source)

@@ -98,7 +98,7 @@ func newRig(t *testing.T) *rig {
 	registry := nodes.NewRegistry(r.db, func(id.Node) *tls.Config { return &tls.Config{RootCAs: roots} })
 	t.Cleanup(registry.Close)
 	r.config = fleet.Config{
-		DB: r.db, Audit: audit.New(r.db), Nodes: registry, Snapshots: catalog, Templates: templates.New(r.db, registry, catalog),
+		DB: r.db, Audit: audit.New(r.db), Nodes: registry, Snapshots: catalog, Templates: templates.New(r.db, registry, catalog, nil),
 		Log: slog.New(slog.DiscardHandler), Now: r.now,
 	}
 	for i := range r.servers {

@@ -6,6 +6,7 @@ import (
 
 	"paddock/fleet/snapshots"
 	"paddock/fleet/workerpb"
+	"paddock/secrets"
 	"paddock/tenants"
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
@@ -78,12 +79,20 @@ func (t *txn) beginSnapshot(sb *Sandbox, op *Operation) error {
 func (s *Service) capture(ctx context.Context, j job) (_ *workerpb.CaptureResponse, err error) {
 	request := &workerpb.CaptureRequest{Fence: j.sandbox.fence(), Upload: j.op.Kind != KindFork, StayPaused: j.op.Kind == KindSuspend}
 	if request.Snapshot, err = s.snapshots.Ref(ctx, j.op.target); err != nil {
-		return nil, err
+		return nil, keyFailure(err)
 	}
 	if request.Parent, err = s.snapshots.Ref(ctx, j.sandbox.snapshot); err != nil {
 		return nil, err
 	}
 	return s.nodes.Worker(j.sandbox.held.Node).Capture(ctx, request)
+}
+
+// keyFailure makes an operation fail, not wait, when the secret store cannot give its key.
+func keyFailure(err error) error {
+	if f := fault.From(err); f.Code == secrets.CodeUnavailable {
+		return workerpb.Refuse(f)
+	}
+	return err
 }
 
 // Wake undoes a pause or a suspend, waiting for one that is in progress, and

@@ -349,3 +349,8 @@ func (w *faultyWorker) upload(target, parent string) (*workerpb.CaptureResponse,
 	w.taken[target].upload = &workerpb.CaptureResponse{Manifest: names[0], Packs: names[1:], Compat: &workerpb.Compat{Key: "test"}}
 	return w.taken[target].upload, nil
 }
+
+// SetEgress is accepted and forgotten: this worker has no gateway.
+func (*faultyWorker) SetEgress(context.Context, *workerpb.Egress) (*workerpb.SetEgressResponse, error) {
+	return &workerpb.SetEgressResponse{}, nil
+}

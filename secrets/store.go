@@ -98,3 +98,6 @@ func GetOrCreate(ctx context.Context, store Store, path Path, generate func() ([
 	}
 	return value, nil
 }
+
+// CodeUnavailable is the code of the fault that a Store returns while it cannot be reached.
+const CodeUnavailable = "secret_store_unavailable"

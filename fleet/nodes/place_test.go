@@ -105,7 +105,7 @@ func TestPlacementFillsNodesAndNeverOverbooks(t *testing.T) {
 func TestEachRefusalNamesItsReason(t *testing.T) {
 	f := newFixture(t)
 	silent, full := f.add(nil), f.add(func(beat *workerpb.HeartbeatRequest) { beat.DiskLow = true })
-	_, err := f.db.System().Exec(f.Context(), "UPDATE nodes SET seen_at = now() - $1::interval WHERE id = $2", nodes.Lease, silent)
+	_, err := f.db.System().Exec(f.Context(), "UPDATE nodes SET seen_at = now() - $1::interval WHERE id = $2", workerpb.Lease, silent)
 	f.check(err)
 	f.add(nil)
 	for name, c := range map[string]struct {

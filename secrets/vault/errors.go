@@ -9,6 +9,7 @@ import (
 
 	"github.com/hashicorp/vault/api"
 
+	"paddock/secrets"
 	"paddock/tenants/fault"
 )
 
@@ -46,5 +47,5 @@ func unavailable(err error) error {
 	case outage(err):
 		why = "is not ready"
 	}
-	return fault.New(fault.Unavailable, "secret_store_unavailable", "the secret store is unavailable: Vault %s", why).Because(err)
+	return fault.New(fault.Unavailable, secrets.CodeUnavailable, "the secret store is unavailable: Vault %s", why).Because(err)
 }

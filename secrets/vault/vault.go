@@ -206,7 +206,7 @@ func (s *Store) call(ctx context.Context, request func(context.Context, *api.Log
 	err := request(bounded, s.session.client.Logical())
 	if status(err) == http.StatusForbidden {
 		if err := s.session.revive(bounded); err != nil {
-			return fault.New(fault.Unavailable, "secret_store_unavailable", "the secret store is unavailable: Paddock cannot log in to Vault").Because(err)
+			return fault.New(fault.Unavailable, secrets.CodeUnavailable, "the secret store is unavailable: Paddock cannot log in to Vault").Because(err)
 		}
 		err = request(bounded, s.session.client.Logical())
 	}

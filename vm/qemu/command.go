@@ -47,7 +47,8 @@ func (d *Driver) describe(c *command) {
 		c.add("-accel", "kvm", "-cpu", "host,vmx=off,svm=off")
 	} else {
 		// These features are slower to emulate than what guests do without them.
-		c.add("-accel", "tcg,tb-size=64", "-cpu", "max,svm=off,la57=off,erms=off")
+		// With a thread for each emulated CPU, a guest kernel that patches its own code can crash.
+		c.add("-accel", "tcg,tb-size=64,thread=single", "-cpu", "max,svm=off,la57=off,erms=off")
 	}
 	if d.seccomp {
 		c.add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny")

@@ -38,7 +38,7 @@ func (p *Paddock) UseWorker(ctx context.Context, setup WorkerSetup) (err error) 
 	}
 	options := p.config.Roles.Worker
 	options.Listen, options.Pool = anyLoopback, setup.Pool
-	if options.JoinToken, err = roles.JoinToken(ctx, p.config.Roles.Server.Data, patience); err != nil {
+	if options.JoinToken, err = roles.JoinToken(ctx, p.config.Roles.Server.Data, p.config.Roles.Server.Vault, patience); err != nil {
 		return err
 	}
 	started := time.Now()
