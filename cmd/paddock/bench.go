@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"paddock/infra/bench"
+	"paddock/infra/bench/proxies"
 	benchreport "paddock/infra/bench/report"
 	"paddock/infra/roles"
 )
@@ -33,6 +34,10 @@ func newBenchCommand() *cobra.Command {
 	flags.IntVar(&o.Samples, "samples", bench.DefaultSamples, "how many of each; slow measures take a share, and exec ten times as many")
 	flags.StringVar(&o.CPUProfile, "cpu-profile", "", "write a CPU profile of client, server and worker to this `file`")
 	flags.StringVar(&o.Data, "data", "/var/tmp", "the `folder` in which the run makes its own, on the disk to measure")
+	cmd.AddCommand(&cobra.Command{
+		Use: "gateway", Short: "Be the egress gateway of a run", Hidden: true, Args: exactly(0),
+		RunE: func(cmd *cobra.Command, _ []string) error { return proxies.ServeGateway(cmd.Context()) },
+	})
 	out := newPrinter(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := o.Check(); err != nil {
@@ -43,6 +48,7 @@ func newBenchCommand() *cobra.Command {
 			return err
 		}
 		o.Roles.Worker.Progress, o.WorkerCommand = progress(cmd), []string{self, "worker"}
+		o.GatewayCommand = []string{self, "bench", "gateway"}
 		host.VisitAll(func(flag *pflag.Flag) {
 			o.WorkerCommand = append(o.WorkerCommand, "--"+flag.Name+"="+flag.Value.String())
 		})

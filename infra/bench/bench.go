@@ -34,12 +34,14 @@ type Options struct {
 	Roles roles.DevOptions
 	// WorkerCommand runs `paddock worker` on the same driver and images.
 	WorkerCommand []string
+	// GatewayCommand runs a program that calls proxies.ServeGateway.
+	GatewayCommand []string
 }
 
 type measure struct {
 	name string
 	// needs finds the baseline's tools, so that a lack shows before any time is spent.
-	needs func(*lab) error
+	needs func(*lab, context.Context) error
 	take  func(context.Context, *lab) ([]report.Comparison, error)
 }
 
@@ -52,6 +54,9 @@ var measures = []measure{
 	{"fork", nil, forkFresh},
 	{"fork-aged", nil, forkAged},
 	{"suspend-memory", nil, suspendMemory},
+	{"egress", (*lab).findNginx, egressRates},
+	{"egress-rules", nil, egressRules},
+	{"egress-memory", nil, egressMemory},
 }
 
 // Names lists the measures, in the order in which they run.

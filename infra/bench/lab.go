@@ -22,6 +22,7 @@ type lab struct {
 	parts    []string // for the report's header
 
 	runc    *rig.Runc
+	nginx   string       // its path
 	paddock *rig.Paddock // nil until a measure needs it
 
 	undo  rig.Undo // at the run's end
@@ -40,7 +41,7 @@ func openLab(ctx context.Context, o Options) (_ *lab, err error) {
 	}()
 	for _, m := range o.chosen() {
 		if m.needs != nil {
-			if err := m.needs(l); err != nil {
+			if err := m.needs(l, ctx); err != nil {
 				return nil, fmt.Errorf("%s: %w", m.name, err)
 			}
 		}
@@ -94,7 +95,7 @@ func (l *lab) take(ctx context.Context, m measure) (results []report.Result, err
 	return results, errors.Join(err, l.after.Run())
 }
 
-func (l *lab) findRunc() (err error) {
+func (l *lab) findRunc(context.Context) (err error) {
 	if l.runc == nil {
 		if l.runc, err = rig.NewRunc(l.dir); err != nil {
 			return err

@@ -122,7 +122,7 @@ func wake(ctx context.Context, l *lab) ([]report.Comparison, error) {
 		return took, suspend()
 	}
 	bare := func() (float64, error) { return l.restoreAndEcho(ctx, snapshotDir) }
-	series, err := interleave(ctx, plan{rounds: l.options.Samples, warmUp: true, rest: settleTime}, platform, bare)
+	series, err := interleave(ctx, plan{rounds: l.share(2), warmUp: true, rest: settleTime}, platform, bare)
 	if err != nil {
 		return nil, err
 	}
