@@ -34,6 +34,7 @@ const (
 
 	readyPoll       = 50 * time.Millisecond
 	reportTimeout   = time.Minute
+	poolTimeout     = 10 * time.Second // a refill yields to all else on a busy host
 	suspendsTimeout = 10 * time.Minute
 )
 
@@ -143,7 +144,7 @@ func (d *Dev) startServer(ctx context.Context, o ServerOptions) (err error) {
 
 // awaitWorker waits for the worker's first report, for the base template, and for a pooled VM.
 func (d *Dev) awaitWorker(ctx context.Context, started time.Time, pooled bool) error {
-	node, err := d.awaitNode(ctx, func(n nodes.Node) bool { return n.Silence < time.Since(started) })
+	node, err := d.awaitNode(ctx, reportTimeout, func(n nodes.Node) bool { return n.Silence < time.Since(started) })
 	if err != nil {
 		return fmt.Errorf("wait for the worker's first report: %w", err)
 	}
@@ -152,7 +153,7 @@ func (d *Dev) awaitWorker(ctx context.Context, started time.Time, pooled bool) e
 		return fmt.Errorf("boot the base template: %w", err)
 	}
 	// A sandbox can be created without the pool, so only an interruption matters here.
-	_, _ = d.awaitNode(ctx, func(n nodes.Node) bool {
+	_, _ = d.awaitNode(ctx, poolTimeout, func(n nodes.Node) bool {
 		full := n.MemoryMiB-n.ReservedMemoryMiB < int64(workerpb.BaseSize.MemoryMiB+n.OverheadMiB)
 		return !pooled || n.Pooled > 0 || n.DiskLow || full
 	})
@@ -160,8 +161,8 @@ func (d *Dev) awaitWorker(ctx context.Context, started time.Time, pooled bool) e
 }
 
 // awaitNode returns the worker's report once it meets a condition.
-func (d *Dev) awaitNode(ctx context.Context, met func(nodes.Node) bool) (nodes.Node, error) {
-	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
+func (d *Dev) awaitNode(ctx context.Context, timeout time.Duration, met func(nodes.Node) bool) (nodes.Node, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for {
 		node, err := d.server.nodes.Get(ctx, d.worker.Node)
