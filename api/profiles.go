@@ -31,6 +31,7 @@ func (s *server) profileRoutes() {
 func takesRules(s *server, o *huma.Operation) {
 	o.RequestBody = &huma.RequestBody{Required: true, Content: content[wire.EgressRules](s, jsonType)}
 	o.RequestBody.Content["application/yaml"] = o.RequestBody.Content[jsonType]
+	o.SkipValidateBody = true
 }
 
 func (s *server) listProfiles(ctx context.Context, _ *struct{}) (*body[wire.List[wire.EgressProfile]], error) {

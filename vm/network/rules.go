@@ -11,9 +11,8 @@ import (
 )
 
 const (
-	loopbackIndex    = 1 // in every namespace
-	sourceOffset     = 12
-	statusRedirected = 1 << 5 // IPS_DST_NAT
+	loopbackIndex = 1 // in every namespace
+	sourceOffset  = 12
 	// minBurstBytes lets the largest segment through a throttle.
 	minBurstBytes = 256 << 10
 )
@@ -30,8 +29,9 @@ func isolate() error {
 		slices.Concat(meta(expr.MetaKeyIIF, expr.CmpOpEq, binaryutil.NativeEndian.PutUint32(loopbackIndex)), accept),
 		slices.Concat(meta(expr.MetaKeyNFPROTO, expr.CmpOpNeq, []byte{unix.NFPROTO_IPV4}), drop),
 		slices.Concat(forgedSource(), drop),
-		slices.Concat(tracked(expr.CtKeySTATE, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), accept),
-		slices.Concat(tracked(expr.CtKeySTATUS, statusRedirected), accept),
+		slices.Concat(isKnown(), accept),
+		slices.Concat(intercepted(unix.IPPROTO_TCP, interceptPort), accept),
+		slices.Concat(intercepted(unix.IPPROTO_UDP, dnsPort), accept),
 		append(protocol(unix.IPPROTO_TCP), &expr.Reject{Type: unix.NFT_REJECT_TCP_RST}),
 		{&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_PORT_UNREACH}},
 	}})
@@ -98,12 +98,13 @@ func protocol(number byte) []expr.Any {
 	return meta(expr.MetaKeyL4PROTO, expr.CmpOpEq, []byte{number})
 }
 
-// tracked matches a packet whose connection has one of some bits in its state or status.
-func tracked(key expr.CtKey, bits uint32) []expr.Any {
+// isKnown matches what belongs to a connection that the host made, or has let in.
+func isKnown() []expr.Any {
 	zero := make([]byte, 4)
+	known := binaryutil.NativeEndian.PutUint32(expr.CtStateBitESTABLISHED | expr.CtStateBitRELATED)
 	return []expr.Any{
-		&expr.Ct{Key: key, Register: 1},
-		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: binaryutil.NativeEndian.PutUint32(bits), Xor: zero},
+		&expr.Ct{Key: expr.CtKeySTATE, Register: 1},
+		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: 4, Mask: known, Xor: zero},
 		&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: zero},
 	}
 }
