@@ -215,15 +215,16 @@ func (s *Service) Await(ctx context.Context, op Operation) Operation {
 	attempt := op.run
 	for op.EndedAt == nil {
 		var attemptDone <-chan struct{}
+		period := pollPeriod
 		if attempt != nil {
-			attemptDone = attempt.done
+			attemptDone, period = attempt.done, 10*pollPeriod
 		}
 		select {
 		case <-ctx.Done():
 			return op
 		case <-attemptDone:
 			op, attempt = attempt.op, nil
-		case <-time.After(pollPeriod): // a delete or another server may have ended it
+		case <-time.After(period): // a delete or another server may have ended it
 			if fresh, err := decodeOperation(s.system.GetOperation(ctx, op.ID)); err == nil {
 				op = fresh
 			}

@@ -17,7 +17,10 @@ const (
 	// it goes ahead after refillPatience.
 	refillQuiet    = 150 * time.Millisecond
 	refillPatience = 2 * time.Second
-	refillBackoff  = 5 * time.Second // after a failure
+	// A machine warms at the lowest CPU priority for this long. On a host that is
+	// never idle it would not finish there, so it then gets the usual share.
+	refillYield   = 3 * time.Second
+	refillBackoff = 5 * time.Second // after a failure
 
 	// poolWarmUp faults in, and under emulation translates, the code that a first command needs.
 	poolWarmUp = "echo ready"
@@ -119,7 +122,7 @@ func (p *pool) shrinkTo(size int) {
 	}
 }
 
-// refill adds one machine at a time, at the lowest CPU priority.
+// refill adds one machine at a time.
 func (p *pool) refill(ctx context.Context) {
 	var pinned *snapshot.Entry // keeps the base in the cache, even for a pool of none
 	defer func() { release(pinned) }()
@@ -170,6 +173,7 @@ func (p *pool) add(ctx context.Context, base *workerpb.SnapshotRef, entry *snaps
 	if err != nil {
 		return err
 	}
+	defer time.AfterFunc(refillYield, func() { _ = machine.SetBackground(false) }).Stop() // the last step checks that
 	for _, step := range []func() error{
 		func() error { return machine.SetBackground(true) },
 		func() error { return machine.Resume(ctx) },

@@ -126,8 +126,10 @@ func newMachineID() string { return strings.ToLower(rand.Text()[:16]) }
 func (w *Worker) resume(ctx context.Context, sb *sandbox, s *state, restored bool) error {
 	ctx, cancel := context.WithTimeout(ctx, prepareTimeout)
 	defer cancel()
-	if err := s.machine.Resume(ctx); err != nil {
-		return err
+	if pooled := s.Unprepared && !restored; !pooled { // that one runs already
+		if err := s.machine.Resume(ctx); err != nil {
+			return err
+		}
 	}
 	if !s.Unprepared {
 		w.catchUp(ctx, sb, *s)
