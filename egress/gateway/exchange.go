@@ -94,7 +94,7 @@ func (in *inspection) reject(w reply, bad *refusal) bool {
 func (x *exchange) flow(inject *policy.Injection, end func()) *flow {
 	f := &flow{end: end, permitted: func(p *policy.Policy) bool {
 		d := p.Request(x.asked)
-		return d.Allow && d.Inject.Includes(inject) && (inject != nil || d.Inject == nil)
+		return d.Allow && d.Inject.Includes(inject)
 	}}
 	if len(inject.Secrets()) > 0 {
 		f.secretsStand = func(c *secretCache) bool { return c.stand(inject.Secrets(), x.asked.Name) }

@@ -123,6 +123,7 @@ func (x *exchange) finish(r response, err error) error {
 
 func (x *exchange) respondGzip(r response) error {
 	dropDigests(r.Header)
+	r.ContentLength = -1
 	x.start(r, -1)
 	if err := x.flushBeforeWait(r); err != nil {
 		return err
@@ -162,6 +163,10 @@ func dropDigests(h http.Header) {
 // waits for more. So a download is batched, and an event is not delayed.
 func (x *exchange) flushBeforeWait(r response) error {
 	if r.from == nil {
+		got := x.entry.BytesReceived
+		if got == r.ContentLength || got == 0 && r.ContentLength > 0 && r.ContentLength <= copyBytes {
+			return nil // the rest is at hand, or soon will be
+		}
 		return x.reply.flush()
 	}
 	if r.from.socket.beforeWait == nil {

@@ -117,9 +117,9 @@ func (g *guest) readOpening(st *state) bool {
 	}
 	first, rest := handshakeTimeout, handshakeTimeout
 	switch web := g.dst.Port() == httpPort || g.dst.Port() == httpsPort; {
-	case r.decision.Explicit():
+	case r.decision.Explicit() && !web:
 		first, rest = 0, textGrace
-	case web:
+	case !r.decision.Explicit() && web:
 	case r.decision.Allow:
 		first, rest = silenceGrace, textGrace
 	default:

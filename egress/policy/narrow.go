@@ -49,6 +49,9 @@ func Narrows(own, parent Profile) error {
 				return wider(item("allow", i), "there are too many rules to compare")
 			}
 		}
+		if reason := n.resolvable(s); reason != "" {
+			return wider(item("allow", i), reason)
+		}
 	}
 	return nil
 }
@@ -206,10 +209,33 @@ func (n *narrowing) denial(s scope) string {
 	n.steps += len(n.deny)
 	for i, d := range n.deny {
 		if shared, ok := s.overlap(d); ok && !n.anyCovers(n.ownDeny, shared) {
-			return fmt.Sprintf(`the profile's deny[%d] refuses part of it; repeat that rule under "deny"`, i)
+			return repeatDenial(i)
 		}
 	}
 	return ""
+}
+
+// resolvable gives a reason if s lets a name be looked up that the parent does
+// not, which it may do even though deny rules leave it no request.
+func (n *narrowing) resolvable(s scope) string {
+	names := scope{host: s.host}
+	if s.cidr.IsValid() || n.anyCovers(n.ownDeny, names) {
+		return ""
+	}
+	if !n.open && !slices.ContainsFunc(n.allow, func(a scope) bool { return a.coversTarget(names) }) {
+		return fmt.Sprintf("the profile does not allow %v", s.host)
+	}
+	for i, d := range n.deny {
+		whole := !d.cidr.IsValid() && len(d.ports)+len(d.methods)+len(d.paths) == 0
+		if shared, ok := names.overlap(d); ok && whole && !n.anyCovers(n.ownDeny, shared) {
+			return repeatDenial(i)
+		}
+	}
+	return ""
+}
+
+func repeatDenial(i int) string {
+	return fmt.Sprintf(`the profile's deny[%d] refuses part of it; repeat that rule under "deny"`, i)
 }
 
 // uncovered gives a reason unless the parent treats all of s, a part of the own
