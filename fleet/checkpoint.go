@@ -57,8 +57,9 @@ func planCheckpoint(t *txn, sb *Sandbox, op *Operation) error {
 	case Running, Paused:
 		return t.beginSnapshot(sb, op)
 	case Suspended: // it is stored already
+		err := t.addCheckpoint(sb, op.params)
 		op.end(Outcome{Checkpoint: op.params.Checkpoint}, t.now)
-		return t.addCheckpoint(sb, op.params)
+		return err
 	default:
 		return sb.refuse()
 	}

@@ -2,6 +2,7 @@ package fleet_test
 
 import (
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -118,6 +119,52 @@ func TestAForkMakesAllItsChildrenOrNone(t *testing.T) {
 	}
 }
 
+func TestAForkDoesNotResumeAChildThatIsBeingSuspended(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	parent := r.create(t, fleet.TimingChange{})
+	r.restart(0)
+	r.restart(1)
+	r.world.inject(append([]mishap{delivered, delivered}, slices.Repeat([]mishap{callLost}, 10_000)...)...)
+	fork := must(r.server().Fork(r.ctx, r.caller, noKey, parent, 1))(t)
+	for giveUp := time.Now().Add(patience); fork.Outcome == nil && time.Now().Before(giveUp); time.Sleep(time.Millisecond) {
+		fork = must(r.server().Operation(r.ctx, r.caller, fork.ID))(t)
+	}
+	child := fork.Outcome.Sandboxes[0]
+	suspend := must(r.server().Suspend(r.ctx, r.caller, noKey, child))(t)
+	lost := 0
+	r.until(t, func() error { // both are tried many times, and the world looks at each call
+		if r.world.locked(func() { lost = 10_000 - len(r.world.script) }); lost < 30 {
+			return errors.New("too few calls have come")
+		}
+		return nil
+	})
+	r.world.inject()
+	r.succeed(suspend, nil)(t)
+	r.settle(t)
+	r.expect(t, child, fleet.Suspended, "")
+}
+
+func TestAnErasureLeavesNoTextOfTheSubjects(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	private := map[string]string{"note": "private"}
+	sandbox := r.succeed(r.server().Create(r.ctx, r.caller, noKey, fleet.Spec{Subject: "alice", Env: private, Labels: private}))(t).Sandbox
+	for range 2 { // running, then suspended
+		taken := r.succeed(r.server().TakeCheckpoint(r.ctx, r.caller, noKey, sandbox, "private"))(t).Outcome.Checkpoint
+		if name := must(r.server().Checkpoint(r.ctx, r.caller, taken))(t).Name; name != "private" {
+			t.Errorf("the checkpoint is named %q", name)
+		}
+		r.suspend(t, sandbox)
+	}
+	r.succeed(r.server().EraseSubject(r.ctx, r.caller, "alice"))(t)
+	for _, table := range []string{"sandboxes", "sandbox_events", "checkpoints", "operations"} {
+		if r.count(t, "SELECT count(*) FROM "+table+" r WHERE r::text LIKE '%private%'") > 0 {
+			t.Errorf("some is left in %s", table)
+		}
+	}
+}
+
 func TestTheRowFollowsWhatOnlyTheWorkerKnows(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
@@ -141,6 +188,7 @@ func TestAVMThatTheDatabaseDoesNotKnowIsPaused(t *testing.T) {
 	r := newRig(t)
 	r.create(t, fleet.TimingChange{})
 	r.exec(t, "DELETE FROM sandboxes")
+	r.world.eachVM(func(_ id.Node, _ id.Sandbox, g *guest) { g.asked = nil }) // with no row there is no new number to take
 	r.until(t, func() error {
 		err := errors.New("there is no paused VM")
 		r.world.eachVM(func(_ id.Node, _ id.Sandbox, g *guest) {

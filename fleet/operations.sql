@@ -13,7 +13,7 @@ INSERT INTO operations (
 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, now() + make_interval(secs => sqlc.arg(retry_seconds)::float8))
 ON CONFLICT (id) DO UPDATE SET
     source_snapshot_id = excluded.source_snapshot_id, target_snapshot_id = excluded.target_snapshot_id,
-    outcome = excluded.outcome, ended_at = excluded.ended_at;
+    params = excluded.params, outcome = excluded.outcome, ended_at = excluded.ended_at;
 
 -- name: ClaimOperations :many
 UPDATE operations SET retry_at = now() + make_interval(secs => sqlc.arg(retry_seconds)::float8)

@@ -82,9 +82,10 @@ func (t *txn) newOperation(kind Kind, p params) Operation {
 // cause is what the operation's events record.
 func (op *Operation) cause() string { return cmp.Or(op.params.Cause, string(op.Kind)) }
 
-// end closes the operation, which unpins its snapshots.
+// end closes the operation, which unpins its snapshots. It keeps no text of the
+// tenant's, which an erasure would miss.
 func (op *Operation) end(outcome Outcome, now time.Time) {
-	op.Outcome, op.EndedAt, op.source, op.target = &outcome, &now, "", ""
+	op.Outcome, op.EndedAt, op.source, op.target, op.params.Name = &outcome, &now, "", "", ""
 }
 
 // decodeOperation takes the results of a query for one operation.

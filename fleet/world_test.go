@@ -76,6 +76,7 @@ type guest struct {
 	alive, paused, exited bool
 	pausedForDisk         bool
 	memory                string
+	asked                 map[int64]fleet.State // by each sequence number, in calls that were lost too
 }
 
 func newWorld(catalog *snapshots.Catalog) *world {
@@ -136,11 +137,7 @@ func (w *world) eachVM(fn func(id.Node, id.Sandbox, *guest)) {
 func (w *world) holdsOnly(want []string) error {
 	var have []string
 	w.eachVM(func(node id.Node, sandbox id.Sandbox, g *guest) {
-		state := fleet.Running
-		if g.paused {
-			state = fleet.Paused
-		}
-		have = append(have, fmt.Sprintf("%s %s on %s", sandbox, state, node))
+		have = append(have, fmt.Sprintf("%s %s on %s", sandbox, stateOf(g.paused), node))
 	})
 	slices.Sort(have)
 	slices.Sort(want)
@@ -182,8 +179,9 @@ func (w *faultyWorker) heartbeat() *workerpb.HeartbeatRequest {
 
 func refusal(code string) error { return workerpb.Refuse(fault.New(fault.Conflict, code, "%s", code)) }
 
-// serve puts one call through the script's next mishap. act must refuse if told to.
-func serve[Reply any](w *faultyWorker, fence *workerpb.Fence, act func(g *guest, refuse bool) (*Reply, error)) (*Reply, error) {
+// serve puts one call through the script's next mishap. asks is the state that
+// it wants the VM in, if any. act must refuse if told to.
+func serve[Reply any](w *faultyWorker, fence *workerpb.Fence, asks fleet.State, act func(g *guest, refuse bool) (*Reply, error)) (*Reply, error) {
 	sandbox, next := id.Sandbox(fence.GetSandboxId()), delivered
 	w.locked(func() {
 		if w.down {
@@ -198,9 +196,10 @@ func serve[Reply any](w *faultyWorker, fence *workerpb.Fence, act func(g *guest,
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.guests[sandbox] == nil {
-		w.guests[sandbox] = &guest{}
+		w.guests[sandbox] = &guest{asked: map[int64]fleet.State{}}
 	}
 	g := w.guests[sandbox]
+	w.checkOneMeaning(g, fence, asks)
 	deliver := func() (*Reply, error) {
 		if fence.GetSeq() < g.seq {
 			return nil, refusal(workerpb.CodeSuperseded)
@@ -235,6 +234,25 @@ func (w *world) kill(sandbox id.Sandbox, g *guest) {
 	}
 }
 
+// checkOneMeaning holds servers to their half of the rule. If one number asked for
+// two states, the order of arrival would decide. Only a dead VM may be removed under its last.
+func (w *world) checkOneMeaning(g *guest, fence *workerpb.Fence, asks fleet.State) {
+	if asks == "" || g.asked == nil || (asks == fleet.Deleted && !g.alive) {
+		return
+	}
+	if before, ok := g.asked[fence.GetSeq()]; ok && before != asks {
+		w.illegal = fmt.Errorf("call %v asked for %s and for %s", fence, before, asks)
+	}
+	g.asked[fence.GetSeq()] = asks
+}
+
+func stateOf(paused bool) fleet.State {
+	if paused {
+		return fleet.Paused
+	}
+	return fleet.Running
+}
+
 func (w *world) checkOneCopy(sandbox id.Sandbox) {
 	if a, b := w.workers[0].guests[sandbox], w.workers[1].guests[sandbox]; a != nil && b != nil && a.alive && b.alive {
 		w.illegal = fmt.Errorf("sandbox %s has a VM on both nodes", sandbox)
@@ -252,7 +270,7 @@ func (g *guest) usable(refuse bool) error {
 }
 
 func (w *faultyWorker) Start(_ context.Context, request *workerpb.StartRequest) (*workerpb.StartResponse, error) {
-	return serve(w, request.GetFence(), func(g *guest, refuse bool) (*workerpb.StartResponse, error) {
+	return serve(w, request.GetFence(), stateOf(request.GetPaused()), func(g *guest, refuse bool) (*workerpb.StartResponse, error) {
 		if g.startedSeq == g.seq {
 			return &workerpb.StartResponse{}, g.usable(false)
 		}
@@ -265,7 +283,8 @@ func (w *faultyWorker) Start(_ context.Context, request *workerpb.StartRequest) 
 		if g.startFailure != nil {
 			return nil, g.startFailure
 		}
-		*g = guest{seq: g.seq, startedSeq: g.seq, alive: true, paused: request.GetPaused(), memory: w.taken[request.GetSnapshot().GetId()].memory}
+		memory := w.taken[request.GetSnapshot().GetId()].memory
+		*g = guest{seq: g.seq, asked: g.asked, startedSeq: g.seq, alive: true, paused: request.GetPaused(), memory: memory}
 		return &workerpb.StartResponse{}, nil
 	})
 }
@@ -287,7 +306,7 @@ func (w *faultyWorker) fetch(ref *workerpb.SnapshotRef) error {
 }
 
 func (w *faultyWorker) SetPaused(_ context.Context, request *workerpb.SetPausedRequest) (*workerpb.SetPausedResponse, error) {
-	return serve(w, request.GetFence(), func(g *guest, refuse bool) (*workerpb.SetPausedResponse, error) {
+	return serve(w, request.GetFence(), stateOf(request.GetPaused()), func(g *guest, refuse bool) (*workerpb.SetPausedResponse, error) {
 		err := g.usable(refuse)
 		if err == nil {
 			g.paused, g.pausedForDisk = request.GetPaused(), g.pausedForDisk && request.GetPaused()
@@ -297,14 +316,18 @@ func (w *faultyWorker) SetPaused(_ context.Context, request *workerpb.SetPausedR
 }
 
 func (w *faultyWorker) Stop(_ context.Context, request *workerpb.StopRequest) (*workerpb.StopResponse, error) {
-	return serve(w, request.GetFence(), func(g *guest, _ bool) (*workerpb.StopResponse, error) {
+	return serve(w, request.GetFence(), fleet.Deleted, func(g *guest, _ bool) (*workerpb.StopResponse, error) {
 		g.alive, g.exited = false, false
 		return &workerpb.StopResponse{}, nil
 	})
 }
 
 func (w *faultyWorker) Capture(_ context.Context, request *workerpb.CaptureRequest) (*workerpb.CaptureResponse, error) {
-	return serve(w, request.GetFence(), func(g *guest, refuse bool) (*workerpb.CaptureResponse, error) {
+	var asks fleet.State
+	if request.GetStayPaused() {
+		asks = fleet.Paused
+	}
+	return serve(w, request.GetFence(), asks, func(g *guest, refuse bool) (*workerpb.CaptureResponse, error) {
 		target := request.GetSnapshot().GetId()
 		if w.taken[target] == nil {
 			if err := g.usable(false); err != nil {

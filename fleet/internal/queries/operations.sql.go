@@ -158,7 +158,7 @@ INSERT INTO operations (
 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, now() + make_interval(secs => $13::float8))
 ON CONFLICT (id) DO UPDATE SET
     source_snapshot_id = excluded.source_snapshot_id, target_snapshot_id = excluded.target_snapshot_id,
-    outcome = excluded.outcome, ended_at = excluded.ended_at
+    params = excluded.params, outcome = excluded.outcome, ended_at = excluded.ended_at
 `
 
 type SaveOperationParams struct {
