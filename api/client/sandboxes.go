@@ -30,7 +30,7 @@ func (c *Client) Sandboxes(ctx context.Context, filter SandboxFilter) iter.Seq2[
 	return list[wire.Sandbox](ctx, c, r, "cursor")
 }
 
-// Update changes a sandbox's labels or time settings.
+// Update changes a sandbox's labels, egress or time settings.
 func (c *Client) Update(ctx context.Context, sandbox string, update wire.UpdateSandbox) (wire.Sandbox, error) {
 	return call[wire.Sandbox](ctx, c, newRequest(http.MethodPatch, update, "sandboxes", sandbox))
 }
