@@ -43,6 +43,7 @@ func addCreateFlags(flags *pflag.FlagSet) *wire.CreateSandbox {
 	flags.VarP(pairs(create.Env), "env", "e", "a variable for every process; repeatable")
 	flags.VarP(pairs(create.Labels), "label", "l", "a label; repeatable")
 	flags.StringVar(&create.Subject, "subject", "", "your end user that the sandbox belongs to")
+	addEgressFlags(flags, &create.EgressChoice)
 	return create
 }
 

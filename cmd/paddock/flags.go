@@ -23,6 +23,7 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 		if flag.Changed || flag.Name == "help" || values[0] == "" {
 			return
 		}
+		_ = flags.SetAnnotation(flag.Name, fromEnvironment, []string{name}) // the flag exists
 		if repeatable(flag.Value) {
 			values = strings.Split(values[0], ",")
 		}

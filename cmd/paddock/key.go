@@ -24,11 +24,16 @@ func newKeyCreateCommand() *cobra.Command {
 	cmd.Flags().StringVar(&create.Name, "name", "", "what the key is for")
 	cmd.Flags().StringSliceVar(&create.Scopes, "scope", nil, "a scope such as sandboxes:read; repeatable (default: your key's)")
 	cmd.Flags().StringVar(&create.Subject, "subject", "", "confine the key to this subject")
+	cmd.Flags().StringSliceVar(&create.EgressProfiles, "egress-profile", nil, "a `profile` that it may give sandboxes; repeatable (default: your key's)")
 	cmd.Flags().Var(optional(&create.ExpiresAt, "time", parseTime), "expires", "expire at this time, or this long from now")
 	return withClient(cmd, func(ctx context.Context, c *client.Client, _ []string) error {
 		if cmd.Flags().Changed("scope") && len(create.Scopes) == 0 || cmd.Flags().Changed("subject") && create.Subject == "" {
 			return usagef("--scope or --subject is empty, which would not confine the key")
 		}
+		if cmd.Flags().Changed("egress-profile") && len(create.EgressProfiles) == 0 {
+			return usagef("--egress-profile is empty, which would not confine the key")
+		}
+		noteInherited(cmd, "egress-profile")
 		key, err := c.CreateKey(ctx, create)
 		if err != nil {
 			return err

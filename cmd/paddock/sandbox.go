@@ -63,6 +63,8 @@ func describeSandbox(s wire.Sandbox) [][]string {
 		{"template", s.Template},
 		{"subject", s.Subject},
 		{"labels", pairs(s.Labels).String()},
+		{"egress profile", s.EgressProfile},
+		{"egress rules", summarizeRules(s.Egress)},
 		{"size", fmt.Sprintf("%d vCPU, %d MiB of memory, %d MiB of disk", s.VCPUs, s.MemoryMiB, s.DiskMiB)},
 		{"created", showTime(&s.CreatedAt)},
 		{"deadline", showTime(s.Deadline)},
@@ -83,15 +85,17 @@ func describeSandbox(s wire.Sandbox) [][]string {
 }
 
 func newSetCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "set ID", Short: "Change a sandbox's labels or time settings", Args: exactly(1)}
+	cmd := &cobra.Command{Use: "set ID", Short: "Change a sandbox's labels, egress or time settings", Args: exactly(1)}
 	out := newPrinter(cmd)
 	var update wire.UpdateSandbox
 	addTimingFlags(cmd.Flags(), &update.Timing)
+	addEgressFlags(cmd.Flags(), &update.EgressChoice)
 	cmd.Flags().Var(wakeAt(&update.WakeAt), "wake-at", "wake at this time, or this long from now; never cancels")
 	added := pairs{}
 	cmd.Flags().VarP(added, "label", "l", "add or change a label; repeatable")
 	removed := cmd.Flags().StringArray("remove-label", nil, "remove the label with this `name`; repeatable")
 	return withClient(cmd, func(ctx context.Context, c *client.Client, args []string) error {
+		noteInherited(cmd, "egress-profile", "egress")
 		if len(added)+len(*removed) > 0 {
 			current, err := c.Sandbox(ctx, args[0])
 			if err != nil {
