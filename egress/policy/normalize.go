@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -221,6 +222,9 @@ func normalizeInjection(field string, r *Rule) error {
 		if Reroutes(canonical) || slices.Contains(managedHeaders, canonical) {
 			return invalid(at, "the gateway manages this header")
 		}
+		if strings.Trim(written[name], " \t") == "" {
+			return invalid(at, `is empty: give the header's value, such as "Bearer ${secret.NAME}"`)
+		}
 		if err := checkTemplate(at, written[name]); err != nil {
 			return err
 		}
@@ -241,8 +245,13 @@ func normalizeInjection(field string, r *Rule) error {
 }
 
 func checkTemplate(field, text string) error {
-	if len(text) > MaxValueBytes || !httpguts.ValidHeaderFieldValue(text) {
+	if len(text) > MaxValueBytes || strings.ContainsAny(text, "\r\n") {
 		return invalid(field, "must be one line of at most %d bytes", MaxValueBytes)
+	}
+	for _, r := range text {
+		if r != '\t' && !unicode.IsPrint(r) {
+			return invalid(field, "has the invisible character %U: remove it, or type a plain space", r)
+		}
 	}
 	if _, err := parseTemplate(text); err != nil {
 		return invalid(field, "%v", err)

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -19,7 +20,16 @@ func Parse(data []byte) (Profile, error) {
 	if len(data) > MaxProfileBytes {
 		return Profile{}, invalid("", "has more than %d bytes", MaxProfileBytes)
 	}
-	root, err := readTree(bytes.TrimPrefix(data, []byte("\xef\xbb\xbf")))
+	data = bytes.TrimPrefix(data, []byte("\xef\xbb\xbf"))
+	p, err := parse(data)
+	if err != nil && !json.Valid(data) {
+		err = cmp.Or(foreignSyntax(data), err)
+	}
+	return p, err
+}
+
+func parse(data []byte) (Profile, error) {
+	root, err := readTree(data)
 	if err != nil {
 		return Profile{}, err
 	}
@@ -60,7 +70,7 @@ func readTree(data []byte) (*yaml.Node, error) {
 	case errors.Is(err, io.EOF):
 		return nil, invalid("", `is empty; one that allows nothing is {"default": "deny"}`)
 	case err != nil:
-		return nil, invalid("", `is neither JSON nor YAML (in YAML, quote a value that starts with "*"): %s`, strings.TrimPrefix(err.Error(), "yaml: "))
+		return nil, invalid("", "is neither JSON nor YAML: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), syntaxHint(data))
 	case !errors.Is(documents.Decode(&second), io.EOF):
 		return nil, invalid("", "has more text after its end")
 	}
