@@ -9,7 +9,6 @@ import (
 
 	"paddock/api/client"
 	"paddock/api/wire"
-	"paddock/egress/policy"
 )
 
 func newEgressCommand() *cobra.Command {
@@ -25,17 +24,10 @@ func newEgressListCommand() *cobra.Command {
 	out := newPrinter(cmd)
 	return withClient(cmd, func(ctx context.Context, c *client.Client, _ []string) error {
 		return printList(out, c.EgressProfiles(ctx), []string{"NAME", "DEFAULT", "UPDATED", "RULES"}, func(p wire.EgressProfile) []string {
-			rules := summarizeRules(&p.EgressRules)
-			if p.Name == policy.Packages {
-				rules = packagesSummary
-			}
-			return []string{p.Name, when(p.IsDefault, "yes"), showTime(p.UpdatedAt), when(p.Builtin, "built in: ") + rules}
+			return []string{p.Name, when(p.IsDefault, "yes"), showTime(p.UpdatedAt), when(p.Builtin, "built in: ") + summarizeRules(&p.EgressRules)}
 		})
 	})
 }
-
-// packagesSummary stands for the rules of the profile packages, which only workers know.
-const packagesSummary = "GET and HEAD to each worker's package registries"
 
 func when(condition bool, text string) string {
 	if condition {
@@ -51,9 +43,6 @@ func newEgressShowCommand() *cobra.Command {
 		profile, err := c.EgressProfile(ctx, args[0])
 		if err != nil {
 			return err
-		}
-		if profile.Name == policy.Packages {
-			notify(cmd, "%s also allows %s, which are not listed here", profile.Name, packagesSummary)
 		}
 		return printRules(out, profile.EgressRules)
 	})

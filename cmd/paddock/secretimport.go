@@ -31,7 +31,7 @@ func newSecretImportCommand() *cobra.Command {
 		}
 		entries, err := importable(cmd, data)
 		if err != nil {
-			return fmt.Errorf("%s: %w\nNothing was stored", inputName(args[0]), err)
+			return fmt.Errorf("nothing was stored: %s: %w", inputName(args[0]), err)
 		}
 		var stored wire.List[wire.Secret]
 		rows := [][]string{secretHeader}
