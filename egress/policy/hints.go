@@ -33,6 +33,8 @@ func foreignSyntax(data []byte) error {
 // syntaxHint returns the likely fix for text that YAML cannot read, or "".
 func syntaxHint(data []byte) string {
 	switch {
+	case bytes.ContainsRune(data, '\u00a0'):
+		return " (it has a no-break space, U+00A0: type a plain one)"
 	case unquotedStar.Match(data):
 		return ` (in YAML, quote a value that starts with "*")`
 	case tabIndent.Match(data) && !bytes.HasPrefix(bytes.TrimSpace(data), []byte("{")):

@@ -19,6 +19,7 @@ func TestPastedTextIsRefusedWithItsCause(t *testing.T) {
 		"// mine\n{\"default\": \"deny\"}":             "line 1 has a comment",
 		"{\"default\": \"deny\", // why\n\"deny\":[]}": "line 1 has a comment",
 		"{\n/* why */\n\"default\": \"deny\"}":         "line 2 has a comment",
+		"default:\u00a0deny\nallow: []":                "no-break space",
 		"allow:\n\t- host: a.test\n":                   "spaces, not tabs",
 		"allow:\n- host: https://a.test/x\n  port: 1":  "allow[0].port: unknown field",
 		"{\n\t\"default\": \"deny\"":                   "is neither JSON nor YAML",
