@@ -3,6 +3,7 @@
 package outbound
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -64,10 +65,11 @@ func (s *Service) DeleteSecret(ctx context.Context, caller tenants.Caller, name 
 	if scope, err = s.complete(ctx, caller, "secret.delete", name, scope); err != nil {
 		return err
 	}
-	if err := s.Secrets.Delete(ctx, caller, name, scope); err != nil {
+	// If it is gone already, this may be the repeat of a call that no worker confirmed.
+	if err = s.Secrets.Delete(ctx, caller, name, scope); err != nil && !fault.Is(err, fault.NotFound) {
 		return err
 	}
-	return s.Fleet.EnforceEgress(ctx, caller.Tenant, scope.Subject, scope.Sandbox)
+	return cmp.Or(s.Fleet.EnforceEgress(ctx, caller.Tenant, scope.Subject, scope.Sandbox), err)
 }
 
 // ListSecrets describes the secrets of a scope, or all that the caller may see.

@@ -89,8 +89,8 @@ func (e *egress) renew(sent time.Time, reply *workerpb.HeartbeatResponse) error 
 		return nil
 	}
 	end := sent.Add(workerpb.Lease)
-	e.leaseEnd.Store(&end)
-	if lapsed := !e.expiry.Reset(time.Until(end)); lapsed {
+	e.expiry.Reset(time.Until(end))
+	if old := e.leaseEnd.Swap(&end); !time.Now().Before(*old) { // a gate may have closed, even before the timer fired
 		for _, sb := range e.w.all() {
 			sb.gate.apply(e.leased)
 		}

@@ -10,6 +10,9 @@ import (
 	"paddock/vm"
 )
 
+// unleased allows nothing. Its name is what a guest's refusals and the egress log show.
+var unleased, _ = policy.Compile("(closed: the worker has lost its servers)", policy.Profile{}, nil) // the empty profile is valid
+
 // gate is one sandbox's way out: its rules, and a session of the gateway for its
 // machine, or for two during a rollback. Without a session, the kernel refuses
 // all that a guest sends. A gate is used outside its sandbox's turn, so that a
@@ -31,7 +34,7 @@ func (g *gate) currentVersion() int64 {
 // the lock, so that of two callers the later sees the later state.
 func (g *gate) rules(leased func() bool) gateway.Rules {
 	if !leased() {
-		return gateway.Rules{}
+		return gateway.Rules{Policy: unleased}
 	}
 	return gateway.Rules{Policy: g.policy, SecretsVersion: g.version}
 }

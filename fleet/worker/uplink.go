@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"sync"
@@ -47,12 +48,16 @@ func (e *egress) startShipping() {
 }
 
 func (e *egress) ship(ctx context.Context, entries []spool.Entry) error {
-	data, err := json.Marshal(entries)
-	if err != nil {
+	var data bytes.Buffer
+	encoder := json.NewEncoder(&data)
+	// A guest chooses these texts. At six bytes for each "&", a batch could outgrow
+	// a message, and then hold up the log of every sandbox here for good.
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(entries); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, controlTimeout)
 	defer cancel()
-	_, err = e.w.config.Control.AppendEgressLog(ctx, &workerpb.AppendEgressLogRequest{Entries: data})
+	_, err := e.w.config.Control.AppendEgressLog(ctx, &workerpb.AppendEgressLogRequest{Entries: data.Bytes()})
 	return err
 }
