@@ -66,8 +66,8 @@ func TestASecondRequestCannotHideInABody(t *testing.T) {
 	must(io.WriteString(conn, "POST /ok HTTP/1.1\r\nHost: api.test\r\nContent-Length: 44\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n"+
 		"GET /admin HTTP/1.1\r\nHost: api.test\r\n\r\n"))
 	replies := bufio.NewReader(conn)
-	r.want(read(http.ReadResponse(replies, nil)), 200) //nolint:bodyclose // read does
-	r.want(read(http.ReadResponse(replies, nil)), 403) //nolint:bodyclose // read does
+	r.want(read(http.ReadResponse(replies, nil)), 200)
+	r.want(read(http.ReadResponse(replies, nil)), 403)
 	equal(t, "requests at the origin", len(get(r, &r.requests)), 1)
 }
 
@@ -184,7 +184,7 @@ func TestStreamsEndWithTheGuestOrTheRules(t *testing.T) {
 			r.setSecret(gateway.Secret{Value: token})
 			r.Set(gateway.Rules{Policy: compile(injecting)})
 			ctx, leave := context.WithCancel(t.Context())
-			response := must(c.Do(must(http.NewRequestWithContext(ctx, http.MethodGet, "https://api.test/events", nil))))
+			response := must(c.Do(must(http.NewRequestWithContext(ctx, http.MethodGet, "https://api.test/events", nil)))) //nolint:bodyclose // below
 			end(leave)
 			wantClosed(t, response.Body)
 			<-ended

@@ -358,13 +358,13 @@ func do(c *http.Client, method, url, body string, headers ...string) result {
 		request.Header[pair[0]] = append(request.Header[pair[0]], pair[1])
 	}
 	request.Host = request.Header.Get("Host")
-	return read(c.Do(request)) //nolint:bodyclose // read does
+	return read(c.Do(request))
 }
 
 // raw sends text, whose lines end in "\n", as it is.
 func raw(conn net.Conn, text string) result {
 	_, _ = io.WriteString(conn, strings.ReplaceAll(text, "\n", "\r\n"))
-	return read(http.ReadResponse(bufio.NewReader(conn), nil)) //nolint:bodyclose // read does
+	return read(http.ReadResponse(bufio.NewReader(conn), nil))
 }
 
 func (r *rig) want(got result, status int, parts ...string) {

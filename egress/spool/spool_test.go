@@ -78,7 +78,7 @@ func TestNoUseIsLost(t *testing.T) {
 		s := open(t, dir, 0)
 		stored, wantStatus := map[string]Entry{}, map[string]int{}
 		var inFlight []Entry
-		store := func(_ context.Context, batch []Entry) error {
+		store := func(_ context.Context, batch []Entry) error { //nolint:unparam // the shape that ship takes
 			seen := map[string]bool{}
 			for _, e := range batch {
 				if old, ok := stored[e.ID]; !ok || old.Pending {
