@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -49,9 +50,10 @@ func (s *Service) loadRules(ctx context.Context, tenant id.Tenant, choice profil
 }
 
 // add gives a sandbox the rules. Both counters only rise, so their sum orders
-// what a worker is sent. StaleEgress's query has the same sum.
+// what a worker is sent. StaleEgress's query has the same sum. Versions are twice
+// that, which leaves the odd one before each to fitRules.
 func (r rules) add(sandbox id.Sandbox, changes int64) {
-	r.Versions[string(sandbox)] = r.revision + changes + 1
+	r.Versions[string(sandbox)] = 2 * (r.revision + changes + 1)
 }
 
 // groupRules loads each distinct choice of each node's sandboxes once.
@@ -125,31 +127,41 @@ func (s *Service) tell(ctx context.Context, node id.Node, messages []*workerpb.E
 	return nil
 }
 
-// StaleEgress returns the rules that a worker's report shows it to lack, or as
-// many of them as fit in a reply. all says whether that is every one.
-func (s *Service) StaleEgress(ctx context.Context, node id.Node, reports []*workerpb.SandboxReport) (stale []*workerpb.Egress, all bool, err error) {
+// StaleEgress returns the rules that a worker's report shows it to lack.
+func (s *Service) StaleEgress(ctx context.Context, node id.Node, reports []*workerpb.SandboxReport) ([]*workerpb.Egress, error) {
 	reported := queries.StaleEgressParams{NodeID: node}
 	for _, report := range reports {
 		if sandbox := id.Sandbox(report.GetFence().GetSandboxId()); sandbox.Valid() && report.GetState() != workerpb.SandboxReport_STATE_GONE {
-			reported.Ids, reported.Versions = append(reported.Ids, string(sandbox)), append(reported.Versions, report.GetEgressVersion())
+			reported.Ids, reported.Versions = append(reported.Ids, string(sandbox)), append(reported.Versions, report.GetEgressVersion()/2)
 		}
 	}
 	found, err := s.system.StaleEgress(ctx, reported)
 	if err != nil {
-		return nil, false, err
+		return nil, err
 	}
 	rows := make([]queries.PlacedEgressRow, len(found))
 	for i, row := range found {
 		rows[i] = queries.PlacedEgressRow(row)
 	}
 	byNode, err := s.groupRules(ctx, rows)
-	size := 0
-	for i, message := range byNode[node] {
-		if size += proto.Size(message); size > workerpb.MaxMessageBytes/2 {
-			return byNode[node][:i], false, err
+	return fitRules(byNode[node], workerpb.MaxMessageBytes/2), err
+}
+
+// fitRules keeps the smallest messages that fit, and closes the sandboxes of the
+// rest until a later reply has room. So no tenant's rules, however large, cost
+// another's sandboxes their way out.
+func fitRules(messages []*workerpb.Egress, room int) []*workerpb.Egress {
+	slices.SortFunc(messages, func(a, b *workerpb.Egress) int { return proto.Size(a) - proto.Size(b) })
+	for _, message := range messages {
+		if room -= proto.Size(message); room >= 0 {
+			continue
+		}
+		message.Name, message.Profile, message.TenantDeny = "(closed: its new rules are on their way)", []byte(`{"default":"deny"}`), []byte("[]")
+		for sandbox := range message.GetVersions() {
+			message.Versions[sandbox]--
 		}
 	}
-	return byNode[node], true, err
+	return messages
 }
 
 // ProfileInUse reports whether a sandbox of tx's tenant, awake or not, has chosen a profile.

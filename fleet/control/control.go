@@ -93,7 +93,7 @@ func (s *Service) Heartbeat(ctx context.Context, request *workerpb.HeartbeatRequ
 		return nil, err
 	}
 	// Read after the lease is renewed, so that whoever changes rules later sees a live node, and tells it.
-	if reply.Egress, reply.Leased, err = s.Fleet.StaleEgress(ctx, caller(ctx), request.GetSandboxes()); err != nil {
+	if reply.Egress, err = s.Fleet.StaleEgress(ctx, caller(ctx), request.GetSandboxes()); err != nil {
 		return nil, err
 	}
 	if reply.Intermediate, err = s.signIntermediate(caller(ctx), request.GetIntermediateKey()); err != nil {

@@ -85,9 +85,6 @@ func (e *egress) renew(sent time.Time, reply *workerpb.HeartbeatResponse) error 
 	for _, rules := range reply.GetEgress() {
 		e.update(rules)
 	}
-	if !reply.GetLeased() {
-		return nil
-	}
 	end := sent.Add(workerpb.Lease)
 	e.expiry.Reset(time.Until(end))
 	if old := e.leaseEnd.Swap(&end); !time.Now().Before(*old) { // a gate may have closed, even before the timer fired

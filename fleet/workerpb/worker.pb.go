@@ -1251,9 +1251,7 @@ type HeartbeatResponse struct {
 	// The rules that the report showed to be out of date.
 	Egress []*Egress `protobuf:"bytes,3,rep,name=egress,proto3" json:"egress,omitempty"`
 	// In DER, if intermediate_key was set.
-	Intermediate []byte `protobuf:"bytes,4,opt,name=intermediate,proto3" json:"intermediate,omitempty"`
-	// Whether egress is complete, so that the gateway may stay open for a lease.
-	Leased        bool `protobuf:"varint,5,opt,name=leased,proto3" json:"leased,omitempty"`
+	Intermediate  []byte `protobuf:"bytes,4,opt,name=intermediate,proto3" json:"intermediate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1314,13 +1312,6 @@ func (x *HeartbeatResponse) GetIntermediate() []byte {
 		return x.Intermediate
 	}
 	return nil
-}
-
-func (x *HeartbeatResponse) GetLeased() bool {
-	if x != nil {
-		return x.Leased
-	}
-	return false
 }
 
 type SignUploadRequest struct {
@@ -1956,13 +1947,12 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\fSTATE_PAUSED\x10\x02\x12\x0e\n" +
 	"\n" +
 	"STATE_GONE\x10\x03\x12\x19\n" +
-	"\x15STATE_PAUSED_FOR_DISK\x10\x04\"\xe2\x01\n" +
+	"\x15STATE_PAUSED_FOR_DISK\x10\x04\"\xca\x01\n" +
 	"\x11HeartbeatResponse\x122\n" +
 	"\x04base\x18\x01 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\x04base\x12*\n" +
 	"\x11drop_snapshot_ids\x18\x02 \x03(\tR\x0fdropSnapshotIds\x121\n" +
 	"\x06egress\x18\x03 \x03(\v2\x19.paddock.worker.v1.EgressR\x06egress\x12\"\n" +
-	"\fintermediate\x18\x04 \x01(\fR\fintermediate\x12\x16\n" +
-	"\x06leased\x18\x05 \x01(\bR\x06leased\"^\n" +
+	"\fintermediate\x18\x04 \x01(\fR\fintermediate\"^\n" +
 	"\x11SignUploadRequest\x12\x1f\n" +
 	"\vsnapshot_id\x18\x01 \x01(\tR\n" +
 	"snapshotId\x12\x12\n" +
