@@ -25,6 +25,7 @@ import (
 // Options adds arguments to a cluster's processes, after the defaults, which they override.
 type Options struct {
 	ServerArgs, WorkerArgs []string
+	VaultArgs              []string // for the server, and the operator's commands that open its secret store
 }
 
 // Cluster is a server and a worker as separate processes, with their PostgreSQL.
@@ -38,8 +39,9 @@ type Cluster struct {
 	DB                     *pgxpool.Pool // as the superuser
 	Server, Worker         *Process
 
-	dir      string
-	postgres *postgres.Server
+	dir       string
+	postgres  *postgres.Server
+	vaultArgs []string
 }
 
 var shared struct {
@@ -98,7 +100,7 @@ func newCluster(t testing.TB, options Options) *Cluster {
 	listen, metrics := FreeAddress(t), FreeAddress(t)
 	c := &Cluster{
 		URL: "http://" + listen, MetricsURL: "http://" + metrics + "/metrics", RPCAddress: FreeAddress(t), WorkerAddress: FreeAddress(t),
-		ServerData: filepath.Join(dir, "server"), WorkerData: filepath.Join(dir, "worker"), dir: dir,
+		ServerData: filepath.Join(dir, "server"), WorkerData: filepath.Join(dir, "worker"), dir: dir, vaultArgs: options.VaultArgs,
 	}
 	if c.postgres, err = postgres.Start(context.Background(), filepath.Join(dir, "postgres")); err != nil {
 		t.Fatal(errors.Join(err, os.RemoveAll(dir)))
@@ -110,7 +112,7 @@ func newCluster(t testing.TB, options Options) *Cluster {
 	c.Server = &Process{log: filepath.Join(dir, "server.log"), ready: c.serverReady, args: slices.Concat([]string{
 		"server", "--data", c.ServerData, "--database-url", c.DatabaseURL, "--listen", listen, "--rpc-listen", c.RPCAddress,
 		"--metrics-listen", metrics, "--backup-window", "1s",
-	}, options.ServerArgs)}
+	}, options.VaultArgs, options.ServerArgs)}
 	c.Worker = &Process{log: filepath.Join(dir, "worker.log"), args: slices.Concat([]string{
 		"worker", "--data", c.WorkerData, "--server", c.RPCAddress, "--listen", c.WorkerAddress, "--driver", drivers.QEMU,
 		"--allow-emulation", "--volume-image", "--disk-overcommit", "100", "--pool", "1",
@@ -134,7 +136,8 @@ func (c *Cluster) revive(t testing.TB) {
 		c.Server.Start(t)
 	}
 	if !c.Worker.Running() {
-		c.Worker.Start(t, "--join-token", strings.TrimSpace(string(Output(t, "admin", "join-token", "--data", c.ServerData))))
+		token := Output(t, append([]string{"admin", "join-token", "--data", c.ServerData}, c.vaultArgs...)...)
+		c.Worker.Start(t, "--join-token", strings.TrimSpace(string(token)))
 	}
 }
 
