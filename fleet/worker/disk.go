@@ -14,6 +14,8 @@ const (
 	// heavyWriteBytes is the least that a sandbox has written to be paused for it.
 	heavyWriteBytes = 1 << 20
 	evictStepBytes  = 256 << 20
+	// fullBytes is the free space under which a write may fail, which can end a VMM.
+	fullBytes = 16 << 20
 	// pauseSteps is how many rounds of pauses half the floor lasts for.
 	pauseSteps = 8
 )
@@ -51,6 +53,12 @@ func (w *Worker) watchDisk(ctx context.Context) {
 			w.disk.pauseUnder, w.disk.written = max(free-step, step), nil
 		}
 	}
+}
+
+// diskIsFull does not wait for the watch, which something that is no guest can outrun.
+func (w *Worker) diskIsFull() bool {
+	free, err := w.config.Volume.Free()
+	return err == nil && free < fullBytes
 }
 
 // heaviestWriters returns the running sandbox that has written most since

@@ -48,12 +48,14 @@ func errLost() *fault.Error {
 }
 
 // errEnded says why a VM ended by itself, given what its Wait returned.
-func errEnded(cause error) *fault.Error {
+func errEnded(cause error, diskFull bool) *fault.Error {
 	switch {
 	case errors.Is(cause, vm.ErrGuestPanic):
 		return gone("panicked", "the sandbox's kernel panicked")
 	case errors.Is(cause, vm.ErrOutOfMemory):
 		return gone("out_of_memory", "the sandbox's VM passed its memory limit")
+	case diskFull:
+		return gone("host_disk_full", "the sandbox's VM ended while its worker's disk was full")
 	default:
 		return gone("exited", "the sandbox's VM was shut down or killed")
 	}

@@ -69,7 +69,7 @@ func (w *Worker) watch(sb *sandbox, machine *vm.Machine) {
 		_ = sb.inTurn(life, func() error { // only the worker's closing can fail it
 			if life.Err() == nil && sb.state.machine == machine {
 				w.log.Warn("a sandbox's VM ended", "sandbox", sb.id, "error", cause)
-				w.bury(sb, errEnded(cause))
+				w.bury(sb, errEnded(cause, w.diskIsFull()))
 			}
 			return nil
 		})
