@@ -61,7 +61,7 @@ func (s *server) readFile(ctx context.Context, in *AtPath) (*huma.StreamResponse
 
 // abort cuts a reply that has begun, so that the client cannot take a part for the whole.
 func abort(ctx context.Context, err error) {
-	newProblem(ctx, err)
+	_ = newProblem(ctx, err) // for the log
 	panic(http.ErrAbortHandler)
 }
 
