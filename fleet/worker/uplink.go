@@ -25,6 +25,7 @@ func (e *egress) Resolve(ctx context.Context, sandbox id.Sandbox, ref policy.Sec
 	asked := time.Now()
 	reply, err := e.w.config.Control.ResolveSecret(ctx, &workerpb.ResolveSecretRequest{SandboxId: string(sandbox), Name: ref.Name, SubjectOnly: ref.SubjectOnly})
 	if refusal := workerpb.Refusal(err); refusal != nil {
+		refusal.Cause = nil // the server logs what is an operator's concern
 		return gateway.Secret{}, refusal
 	} else if err != nil {
 		return gateway.Secret{}, fault.New(fault.Unavailable, "server_unreachable", "the server that holds the secret cannot be reached").Because(err)
