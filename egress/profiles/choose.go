@@ -26,8 +26,8 @@ type Choice struct {
 	Own     *policy.Profile `json:"own,omitempty"`
 }
 
-// Choose checks what a caller asks for a sandbox, in at most one query. An empty
-// name is the tenant's default. Rules of the sandbox's own must narrow the named
+// Choose checks what a caller asks for a sandbox, in one query unless it has rules
+// of its own. An empty name is the tenant's default. Rules of the sandbox's own must narrow the named
 // profile or, with no name, one that the key may use; only a key with
 // egress:write and no list of profiles is free of the latter. The profile cannot
 // be deleted until tx ends. The caller audits a refusal.
@@ -54,10 +54,13 @@ func Choose(ctx context.Context, tx pgx.Tx, caller tenants.Caller, profileName s
 	if err != nil {
 		return Choice{}, err
 	}
-	found := candidates{}
+	found, err := newCandidates(ctx, tx, own)
+	if err != nil {
+		return Choice{}, err
+	}
 	for _, row := range rows {
 		if row.Name != "" {
-			found[row.Name] = row.Document
+			found.stored[row.Name] = row.Document
 		}
 	}
 	name := cmp.Or(profileName, rows[0].DefaultProfile)
@@ -78,11 +81,23 @@ func mayUse(caller tenants.Caller, name string) error {
 		"this key may not use the egress profile %s: name one of %s", name, strings.Join(caller.EgressProfiles, ", "))
 }
 
-// candidates are stored profiles by name.
-type candidates map[string][]byte
+// candidates are the profiles that a choice is checked against.
+type candidates struct {
+	stored       map[string][]byte // by name
+	packageHosts []string
+}
+
+// newCandidates reads the hosts of "packages" only if there are rules to compare with it.
+func newCandidates(ctx context.Context, conn Conn, own *policy.Profile) (c candidates, err error) {
+	c.stored = map[string][]byte{}
+	if own != nil {
+		c.packageHosts, err = queries.New(conn).PackageHosts(ctx)
+	}
+	return c, err
+}
 
 func (c candidates) has(name string) bool {
-	_, ok := c[name]
+	_, ok := c.stored[name]
 	return ok || isBuiltin(name)
 }
 
@@ -94,7 +109,7 @@ func (c candidates) check(name string, own *policy.Profile) error {
 	if own == nil {
 		return nil
 	}
-	parent, err := rulesOf(name, c[name])
+	parent, err := rulesOf(name, c.stored[name], c.packageHosts)
 	if err != nil {
 		return err
 	}
@@ -102,15 +117,12 @@ func (c candidates) check(name string, own *policy.Profile) error {
 		return err
 	}
 	wider := fault.From(err)
-	if name == policy.Packages {
-		return fault.New(wider.Kind, wider.Code, "the rules cannot be compared with the egress profile packages, whose hosts only workers know: name another")
-	}
 	return fault.New(wider.Kind, wider.Code, "the rules do not narrow the egress profile %s: %s", name, wider.Message)
 }
 
 // firstNarrowed tries the default, the built-in profiles, which never change, and then the rest.
 func (c candidates) firstNarrowed(caller tenants.Caller, tenantDefault string, own *policy.Profile) (Choice, error) {
-	others := append(policy.BuiltinNames(), slices.Sorted(maps.Keys(c))...)
+	others := append(policy.BuiltinNames(), slices.Sorted(maps.Keys(c.stored))...)
 	others = slices.DeleteFunc(others, func(name string) bool { return name == tenantDefault })
 	var explained string
 	var refusal error

@@ -32,6 +32,8 @@ func TestChoose(t *testing.T) {
 	withSecret.Allow[0].Inject = map[string]string{"Authorization": "${secret.token}"}
 	f.put("ci", allowing("a.test", "b.test"))
 	f.put("deploy", withSecret)
+	readMirror := allowing("mirror.test")
+	readMirror.Allow[0].Methods = []string{"GET"}
 	plain, onlyCI := f.key(tenants.SandboxesWrite), f.key(tenants.SandboxesWrite, "ci", "gone")
 	for i, c := range []struct {
 		caller tenants.Caller
@@ -54,6 +56,8 @@ func TestChoose(t *testing.T) {
 		{f.admin, "ci", allowing("c.test"), "egress_not_narrower"},
 		{plain, "ci", allowing("a.test"), "ci"},
 		{plain, "ci", allowing("c.test"), "egress_not_narrower"},
+		{plain, "packages", readMirror, "packages"},
+		{plain, "packages", allowing("mirror.test"), "egress_not_narrower"},
 		{plain, "open", withSecret, "egress_not_narrower"},
 		{plain, "", allowing("c.test"), "open"},
 		{plain, "", withSecret, "deploy"},

@@ -43,9 +43,9 @@ func isBuiltin(name string) bool {
 	return ok
 }
 
-// rulesOf returns a stored profile, or a built-in one with no package hosts.
-func rulesOf(name string, stored []byte) (policy.Profile, error) {
-	if profile, ok := policy.Builtin(name, nil); ok {
+// rulesOf returns a stored profile, or a built-in one.
+func rulesOf(name string, stored []byte, packageHosts []string) (policy.Profile, error) {
+	if profile, ok := policy.Builtin(name, packageHosts); ok {
 		return profile, nil
 	}
 	return decode(stored)

@@ -30,7 +30,7 @@ type Effective struct {
 // Conn is a transaction under either role, or db.System.
 type Conn = queries.DBTX
 
-// Load returns the rules now in force for a choice, in one query. When the
+// Load returns the rules now in force for a choice. When the
 // profile is gone, or the sandbox's own rules no longer narrow it, the result is
 // rules that allow nothing: an error would leave the old ones in force.
 func Load(ctx context.Context, conn Conn, tenant id.Tenant, choice Choice) (Effective, error) {
@@ -46,9 +46,12 @@ func Load(ctx context.Context, conn Conn, tenant id.Tenant, choice Choice) (Effe
 		}
 		effective.TenantDeny = denying.Deny
 	}
-	found := candidates{}
+	found, err := newCandidates(ctx, conn, choice.Own)
+	if err != nil {
+		return Effective{}, err
+	}
 	if row.Document != nil {
-		found[choice.Profile] = row.Document
+		found.stored[choice.Profile] = row.Document
 	}
 	if choice.Profile != "" || choice.Own == nil {
 		err = found.check(choice.Profile, choice.Own)
@@ -64,7 +67,7 @@ func Load(ctx context.Context, conn Conn, tenant id.Tenant, choice Choice) (Effe
 		effective.Profile = *choice.Own
 	default:
 		effective.Name, effective.Builtin = choice.Profile, isBuiltin(choice.Profile)
-		effective.Profile, err = rulesOf(choice.Profile, row.Document)
+		effective.Profile, err = rulesOf(choice.Profile, row.Document, nil)
 	}
 	return effective, err
 }

@@ -31,16 +31,13 @@ type Named struct {
 	UpdatedAt *time.Time // nil for a built-in one
 }
 
-// Config is what the service needs. The functions may be nil.
+// Config is what the service needs. InUse may be nil.
 type Config struct {
 	DB    *db.DB
 	Audit *audit.Log
 	// InUse reports whether any sandbox's Choice names a profile. It runs in the
 	// transaction that deletes one, after those that chose it have ended.
 	InUse func(ctx context.Context, tx pgx.Tx, name string) (bool, error)
-	// PackageHosts returns the hosts that workers put in the built-in "packages",
-	// for Get, List and Check. It runs outside any transaction.
-	PackageHosts func(ctx context.Context) ([]string, error)
 }
 
 // Service manages profiles. Reading needs sandboxes:read or egress:write.
@@ -191,8 +188,8 @@ func (s *Service) get(ctx context.Context, caller tenants.Caller, action, name s
 
 func (s *Service) describe(ctx context.Context, row queries.ListRow, settings Settings) (_ Named, err error) {
 	var hosts []string
-	if row.Name == policy.Packages && s.config.PackageHosts != nil {
-		if hosts, err = s.config.PackageHosts(ctx); err != nil {
+	if row.Name == policy.Packages {
+		if hosts, err = queries.New(s.config.DB.System()).PackageHosts(ctx); err != nil {
 			return Named{}, err
 		}
 	}

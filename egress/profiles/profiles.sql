@@ -51,3 +51,6 @@ LEFT JOIN egress_revisions r ON r.tenant_id = t.id
 LEFT JOIN egress_settings s ON s.tenant_id = t.id
 LEFT JOIN egress_profiles p ON p.tenant_id = t.id AND p.name = @name
 WHERE t.id = @tenant_id;
+
+-- name: PackageHosts :many
+SELECT DISTINCT unnest(package_hosts)::text AS host FROM nodes ORDER BY host;

@@ -57,8 +57,8 @@ func setUp(t *testing.T) *fixture {
 			err = tx.QueryRow(ctx, "SELECT EXISTS (SELECT FROM chosen WHERE name = $1)", name).Scan(&used)
 			return used, err
 		},
-		PackageHosts: func(context.Context) ([]string, error) { return []string{"mirror.test"}, nil },
 	})
+	must(f.db.System().Exec(t.Context(), `INSERT INTO nodes VALUES ('node', '', '', '', '', 1, 1, 1, 1, 0, 0, false, 0, now(), '{mirror.test}')`))
 	f.admin = f.newTenant("acme")
 	return f
 }

@@ -84,9 +84,6 @@ func (r *Registry) Get(ctx context.Context, node id.Node) (Node, error) {
 // List returns every node that has ever reported.
 func (r *Registry) List(ctx context.Context) ([]Node, error) { return list(ctx, r.q) }
 
-// PackageHosts returns the registries that any node has in the built-in profile "packages".
-func (r *Registry) PackageHosts(ctx context.Context) ([]string, error) { return r.q.PackageHosts(ctx) }
-
 func list(ctx context.Context, q *queries.Queries) ([]Node, error) {
 	rows, err := q.List(ctx)
 	all := make([]Node, len(rows))

@@ -47,6 +47,3 @@ UPDATE nodes SET
     reserved_memory_mib = reserved_memory_mib - sqlc.arg(memory_mib)::bigint,
     reserved_disk_mib = reserved_disk_mib - sqlc.arg(disk_mib)::bigint
 WHERE id = sqlc.arg(id);
-
--- name: PackageHosts :many
-SELECT DISTINCT unnest(package_hosts)::text AS host FROM nodes ORDER BY host;

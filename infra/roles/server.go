@@ -170,7 +170,7 @@ func (s *Server) openOutbound(o ServerOptions, log *audit.Log, sealer cipher.AEA
 	}
 	s.outbound = &outbound.Service{
 		DB: s.db, Audit: log, Fleet: s.fleet, Log: egresslog.New(s.db, log),
-		Profiles: profiles.New(profiles.Config{DB: s.db, Audit: log, InUse: fleet.ProfileInUse, PackageHosts: s.nodes.PackageHosts}),
+		Profiles: profiles.New(profiles.Config{DB: s.db, Audit: log, InUse: fleet.ProfileInUse}),
 		Secrets: values.New(values.Config{
 			DB: s.db, Audit: log, Store: s.trust.store, Sealer: sealer, Client: dialer.HTTPClient(), HoldSandbox: fleet.HoldSandbox,
 			CheckHost: func(text string) (string, error) {

@@ -196,6 +196,30 @@ func (q *Queries) LockSettings(ctx context.Context, arg LockSettingsParams) erro
 	return err
 }
 
+const packageHosts = `-- name: PackageHosts :many
+SELECT DISTINCT unnest(package_hosts)::text AS host FROM nodes ORDER BY host
+`
+
+func (q *Queries) PackageHosts(ctx context.Context) ([]string, error) {
+	rows, err := q.db.Query(ctx, packageHosts)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []string
+	for rows.Next() {
+		var host string
+		if err := rows.Scan(&host); err != nil {
+			return nil, err
+		}
+		items = append(items, host)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const setSettings = `-- name: SetSettings :exec
 UPDATE egress_settings SET default_profile = $1, deny = $2
 `

@@ -91,30 +91,6 @@ func (q *Queries) List(ctx context.Context) ([]ListRow, error) {
 	return items, nil
 }
 
-const packageHosts = `-- name: PackageHosts :many
-SELECT DISTINCT unnest(package_hosts)::text AS host FROM nodes ORDER BY host
-`
-
-func (q *Queries) PackageHosts(ctx context.Context) ([]string, error) {
-	rows, err := q.db.Query(ctx, packageHosts)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var items []string
-	for rows.Next() {
-		var host string
-		if err := rows.Scan(&host); err != nil {
-			return nil, err
-		}
-		items = append(items, host)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return items, nil
-}
-
 const release = `-- name: Release :exec
 UPDATE nodes SET
     reserved_memory_mib = reserved_memory_mib - $1::bigint,
