@@ -25,7 +25,7 @@ bench: build
 
 PACKAGES ?= ./...
 test: build
-	@$(INSTALL) run test
+	@$(INSTALL) run test bench
 	PADDOCK_TEST_BIN="$(CURDIR)/bin" FIRECRACKER_DIR= go test -count=1 -timeout 30m $(if $(SUDO),-exec "$(SUDO) env 'PATH=$(PATH)'") $(PACKAGES) $(ARGS)
 ifdef FIRECRACKER_DIR
 	@$(MAKE) --no-print-directory test-firecracker ARGS=

@@ -87,7 +87,7 @@ for job in "$@"; do
     compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || debian postgresql
     ;;
   test)
-    debian curl python3 git iproute2
+    debian curl python3 git iproute2 openssl
     conda seaweedfs "$seaweedfs"
     conda vault "$vault"
     ;;
