@@ -26,7 +26,8 @@ const (
 // write. Between two steps the rest can write and suspend.
 type diskWatch struct {
 	low, critical atomic.Bool
-	pauseUnder    int64 // the free space at which the next round is due
+	counters      string // from btrfsCounters
+	pauseUnder    int64  // the free space at which the next round is due
 	// written is each machine's count at the last round, or when the floor was crossed.
 	written map[*vm.Machine]int64
 }
@@ -36,7 +37,7 @@ func (w *Worker) watchDisk(ctx context.Context) {
 	step := floor / 2 / pauseSteps
 	w.disk.pauseUnder = floor / 2
 	for ok := true; ok; ok = sleep(ctx, diskWatchPeriod) {
-		free, err := w.config.Volume.Free()
+		free, err := w.freeSpace()
 		if err != nil {
 			w.log.Error("the volume's free space could not be read", "error", err)
 			continue
@@ -50,14 +51,14 @@ func (w *Worker) watchDisk(ctx context.Context) {
 		if free >= floor {
 			w.disk.written = nil
 		} else if heaviest := w.heaviestWriters(); free < w.disk.pauseUnder && w.pauseAllForDisk(ctx, heaviest) {
-			w.disk.pauseUnder, w.disk.written = max(free-step, step), nil
+			w.disk.pauseUnder, w.disk.written = step, nil // the next look raises it to a step under what is then left
 		}
 	}
 }
 
 // diskIsFull does not wait for the watch, which something that is no guest can outrun.
 func (w *Worker) diskIsFull() bool {
-	free, err := w.config.Volume.Free()
+	free, err := w.freeSpace()
 	return err == nil && free < fullBytes
 }
 

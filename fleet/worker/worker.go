@@ -88,7 +88,7 @@ func Open(ctx context.Context, config Config) (*Worker, error) {
 		return nil, err
 	}
 	w.life, w.stop = context.WithCancel(context.Background())
-	w.pool = newPool(w)
+	w.pool, w.disk.counters = newPool(w), btrfsCounters(config.Volume.Path())
 	if err := w.adopt(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("adopt running sandboxes: %w", err), w.Close())
 	}
