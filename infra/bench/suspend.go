@@ -16,8 +16,9 @@ const (
 	changeMiB = 16
 	// contentsMiB is what the smaller sandbox has written before its first.
 	contentsMiB = 32
-	// largeSnapshotMiB is over ten times contentsMiB, since every snapshot also holds a little else.
-	largeSnapshotMiB = 12 * contentsMiB
+	// largeSnapshotMiB is written for a snapshot ten times as large. It is more than
+	// ten times contentsMiB, since the guest cannot keep all of it in its page cache too.
+	largeSnapshotMiB = 14 * contentsMiB
 )
 
 // filled makes a sandbox that has written a file of random bytes.
