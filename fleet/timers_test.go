@@ -133,7 +133,7 @@ func TestTimersThatFellInAnOutageGetGrace(t *testing.T) {
 	r := newRig(t)
 	// The database's clock measures an outage, so this one began 50 minutes ago.
 	r.advance(t, -time.Hour)
-	after := func(minutes time.Duration) *time.Duration { return new(minutes * time.Minute) }
+	after := func(minutes int) *time.Duration { return new(time.Duration(minutes) * time.Minute) }
 	before, during := r.create(t, fleet.TimingChange{Timeout: after(5)}), r.create(t, fleet.TimingChange{Timeout: after(30)})
 	behindAnother := r.create(t, fleet.TimingChange{Timeout: after(30), CheckpointInterval: after(5)})
 	retained, sleeper := r.create(t, fleet.TimingChange{Retention: after(30)}), r.create(t, fleet.TimingChange{Timeout: after(60)})
