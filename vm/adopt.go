@@ -150,9 +150,9 @@ func (h *Host) readRecord(spec Spec) (r record, err error) {
 	case err != nil:
 		return r, fmt.Errorf("read its record: %w", err)
 	case r.Version != recordVersion:
-		return r, fmt.Errorf("its record has version %d, and this program reads %d", r.Version, recordVersion)
+		return r, fmt.Errorf("%w: its record has version %d, and this program reads %d", ErrForeign, r.Version, recordVersion)
 	case r.Compat.Driver != h.config.Driver.Name():
-		return r, fmt.Errorf("it runs under the driver %s, not %s", r.Compat.Driver, h.config.Driver.Name())
+		return r, fmt.Errorf("%w: it runs under the driver %s, not %s", ErrForeign, r.Compat.Driver, h.config.Driver.Name())
 	}
 	return r, nil
 }

@@ -19,6 +19,7 @@ var (
 	ErrIncompatible = errors.New("the snapshot cannot be restored on this host")
 	ErrCorrupt      = errors.New("the snapshot is corrupt")
 	ErrOutOfMemory  = errors.New("the VMM passed its memory limit and was killed")
+	ErrForeign      = errors.New("the machine needs another driver or release")
 	ErrGuestPanic   = errors.New("the guest's kernel panicked")
 )
 

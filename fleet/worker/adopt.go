@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"errors"
 
 	"paddock/vm"
 )
@@ -14,7 +15,9 @@ func (w *Worker) adopt(ctx context.Context) error {
 		return err
 	}
 	living, err := w.host.Adopt(ctx)
-	if err != nil {
+	if errors.Is(err, vm.ErrForeign) { // the operator's mistake must not cost tenants their sandboxes
+		return err
+	} else if err != nil {
 		w.log.Error("some VMs could not be adopted", "error", err)
 	}
 	if ctx.Err() != nil {

@@ -68,7 +68,9 @@ func EmulatedKernelArgs() string {
 	// Emulation protects nothing, so the guest need not pay for defences. Random
 	// addresses cost the most: every program would be translated anew at each start.
 	args := "mitigations=off init_on_alloc=0 norandmaps"
-	// Nor can a guest time its clocks on a busy host. Its TSC is the host's, whose
+	// QEMU 7.2 corrupts the flags in cmpxchg16b, with which the kernel's allocator then crashes now and again.
+	args += " clearcpuid=cx16"
+	// A guest cannot time its clocks on a busy host. Its TSC is the host's, whose
 	// rate in MHz is half the host's BogoMIPS.
 	args += " no_timer_check tsc=reliable"
 	if bogomips, err := strconv.ParseFloat(vm.CPUInfo("bogomips"), 64); err == nil {
