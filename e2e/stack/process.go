@@ -19,6 +19,8 @@ import (
 
 const (
 	stopSignal = syscall.SIGINT
+	// startPatience allows for a first start in the lab, which takes nearly all of Patience.
+	startPatience = 2 * Patience
 	// logTail is how much of a process's log a failed test shows.
 	logTail = 6000
 )
@@ -74,7 +76,7 @@ func (p *Process) Start(t testing.TB, extra ...string) {
 		_ = cmd.Wait() // stop reads its state
 		close(done)
 	}()
-	Eventually(t, "paddock "+p.args[0]+" is ready", func() error {
+	within(t, startPatience, "paddock "+p.args[0]+" is ready", func() error {
 		select {
 		case <-done:
 			t.Fatalf("paddock %s ended with %v:\n%s", p.args[0], cmd.ProcessState, p.tail())

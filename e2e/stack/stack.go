@@ -25,7 +25,12 @@ const Patience = vmtest.Patience
 // Eventually fails the test unless check returns nil within Patience.
 func Eventually(t testing.TB, what string, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); ; time.Sleep(50 * time.Millisecond) {
+	within(t, Patience, what, check)
+}
+
+func within(t testing.TB, limit time.Duration, what string, check func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(limit); ; time.Sleep(50 * time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
