@@ -116,8 +116,8 @@ func TestLoadFollowsEachChangeAndFailsClosed(t *testing.T) {
 	expect(profiles.Choice{Profile: "ci"}, "ci", allowing("b.test"))
 
 	must(f.db.System().Exec(ctx, `UPDATE egress_profiles SET document = '{"version": 2}'`))
-	if _, err := profiles.Load(ctx, f.db.System(), f.admin.Tenant, narrowed); err == nil || !strings.Contains(err.Error(), "newer") {
-		t.Errorf("a newer format: %v", err)
+	if got := f.load(narrowed); !strings.Contains(got.Name, "cannot be read") || len(got.Profile.Allow) > 0 || got.Revision == 0 {
+		t.Errorf("a newer format loads as %+v", got)
 	}
 	check(f.Delete(ctx, f.admin, "ci"))
 	expect(narrowed, "(closed: ci does not exist)", allowing())

@@ -30,10 +30,12 @@ func encode(profile policy.Profile) []byte {
 	return stored
 }
 
+var errUnreadable = errors.New("stored egress rules are damaged, or were written by a newer Paddock")
+
 func decode(stored []byte) (policy.Profile, error) {
 	var d document
 	if json.Unmarshal(stored, &d) != nil || d.Version != documentVersion {
-		return policy.Profile{}, errors.New("stored egress rules are damaged, or were written by a newer Paddock")
+		return policy.Profile{}, errUnreadable
 	}
 	return d.Profile, nil
 }

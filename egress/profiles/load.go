@@ -3,6 +3,7 @@ package profiles
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"paddock/egress/policy"
@@ -31,9 +32,17 @@ type Effective struct {
 type Conn = queries.DBTX
 
 // Load returns the rules now in force for a choice. When the
-// profile is gone, or the sandbox's own rules no longer narrow it, the result is
+// profile is gone or unreadable, or the sandbox's own rules no longer narrow it, the result is
 // rules that allow nothing: an error would leave the old ones in force.
 func Load(ctx context.Context, conn Conn, tenant id.Tenant, choice Choice) (Effective, error) {
+	effective, err := load(ctx, conn, tenant, choice)
+	if errors.Is(err, errUnreadable) { // or one tenant's rules would fail the heartbeats of a whole node
+		return effective.closed("its rules cannot be read", err), nil
+	}
+	return effective, err
+}
+
+func load(ctx context.Context, conn Conn, tenant id.Tenant, choice Choice) (Effective, error) {
 	row, err := queries.New(conn).Load(ctx, queries.LoadParams{TenantID: tenant, Name: choice.Profile})
 	if err != nil {
 		return Effective{}, fmt.Errorf("loading the egress rules of %s: %w", tenant, err)
@@ -42,7 +51,7 @@ func Load(ctx context.Context, conn Conn, tenant id.Tenant, choice Choice) (Effe
 	if row.Deny != nil {
 		denying, err := decode(row.Deny)
 		if err != nil {
-			return Effective{}, err
+			return effective, err
 		}
 		effective.TenantDeny = denying.Deny
 	}
@@ -62,7 +71,7 @@ func Load(ctx context.Context, conn Conn, tenant id.Tenant, choice Choice) (Effe
 	case fault.Is(err, fault.Forbidden), fault.Is(err, fault.Invalid):
 		return effective.closed("its own rules no longer narrow "+choice.Profile, err), nil
 	case err != nil:
-		return Effective{}, err
+		return effective, err
 	case choice.Own != nil:
 		effective.Profile = *choice.Own
 	default:
