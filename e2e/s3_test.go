@@ -90,7 +90,10 @@ func (c s3Cluster) testTraffic(t *testing.T) {
 func (c s3Cluster) testWipedCache(t *testing.T) {
 	w := newWitness(t, c.Cluster, wire.CreateSandbox{})
 	w.suspend(t)
-	expectNoError(t, os.RemoveAll(filepath.Join(c.WorkerData, "volume", "cache")))
+	// It is moved away first, since the worker starts to fill the folder again at once.
+	cache := filepath.Join(c.WorkerData, "volume", "cache")
+	expectNoError(t, os.Rename(cache, cache+"-wiped"))
+	expectNoError(t, os.RemoveAll(cache+"-wiped"))
 	c.proxy.inject(t, nil)
 	w.wake(t)
 	if c.proxy.traffic().reads == 0 {
