@@ -2,6 +2,7 @@ SHELL := bash
 PREFIX ?= /usr/local
 export PATH := $(CURDIR)/.tools/go/bin:$(PATH):/usr/sbin:/sbin
 export CGO_ENABLED := 0
+export GOFLAGS += -trimpath
 
 # VMs need root. Go builds as the user, so that the user's caches stay theirs.
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo -E)

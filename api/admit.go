@@ -35,13 +35,16 @@ func (s *server) admit(ctx huma.Context, next func(huma.Context)) {
 	if e.caller, err = s.authenticate(ctx); err == nil {
 		e.caller.Request = e.id
 		e.caller.IP, _, _ = net.SplitHostPort(ctx.RemoteAddr())
+		err = s.Quota.AdmitRequest(ctx.Context(), e.caller)
+	}
+	if err == nil {
 		err = cmp.Or(checkQuery(e.request.URL.RawQuery), e.readBody(ctx))
 	}
 	if err != nil {
 		writeProblem(e.reply, newProblem(ctx.Context(), err))
 		return
 	}
-	live, release := s.whileKeyHolds(ctx.Context(), e.caller)
+	live, release := s.Standing.While(ctx.Context(), e.caller)
 	defer release()
 	next(huma.WithContext(ctx, live))
 }
@@ -73,7 +76,7 @@ func (s *server) tokenCaller(ctx huma.Context, token string) (tenants.Caller, er
 	if string(claims.Sandbox) != ctx.Param("id") || claims.Object != ctx.Param("pid") {
 		return tenants.Caller{}, errWrongToken()
 	}
-	return s.Keys.Live(ctx.Context(), claims.Key)
+	return s.Standing.Live(ctx.Context(), claims.Key, claims.Member)
 }
 
 func errWrongToken() error {

@@ -16,12 +16,19 @@ import (
 	"paddock/api/wire"
 	"paddock/fleet"
 	"paddock/fleet/access"
+	"paddock/fleet/builds"
+	"paddock/fleet/code"
 	"paddock/fleet/outbound"
+	"paddock/fleet/previews"
 	"paddock/secrets/signer"
 	"paddock/tenants"
 	"paddock/tenants/audit"
+	"paddock/tenants/billing"
 	"paddock/tenants/fault"
 	"paddock/tenants/keys"
+	"paddock/tenants/quota"
+	"paddock/tenants/standing"
+	"paddock/tenants/usage"
 )
 
 // Config is what the API stands on.
@@ -32,6 +39,13 @@ type Config struct {
 	Keys     *keys.Service
 	Audit    *audit.Log
 	Signer   *signer.Signer
+	Standing *standing.Checker
+	Builds   *builds.Service
+	Previews *previews.Service
+	Code     *code.Service
+	Quota    *quota.Service
+	Usage    *usage.Service
+	Billing  *billing.Service
 	// Ready reports whether this server can do its work.
 	Ready func(context.Context) error
 	// PublicURL begins the URLs in replies. If it is empty, the request's host does.
@@ -44,7 +58,6 @@ type server struct {
 	Config
 	api      huma.API
 	requests *prometheus.HistogramVec
-	open     openRequests
 }
 
 // New returns the handler of /v1, /openapi.json, /healthz and /readyz.
@@ -81,6 +94,10 @@ func build(config Config) (http.Handler, *huma.OpenAPI) {
 	s.checkpointRoutes()
 	s.processRoutes()
 	s.fileRoutes()
+	s.previewRoutes()
+	s.codeRoutes()
+	s.templateRoutes()
+	s.usageRoutes()
 	s.profileRoutes()
 	s.egressLogRoutes()
 	s.secretRoutes()

@@ -43,7 +43,7 @@ func (s *server) getKey(ctx context.Context, in *inKey) (*body[wire.Key], error)
 func (s *server) revokeKey(ctx context.Context, in *inKey) (*struct{}, error) {
 	_, err := s.Keys.Revoke(ctx, callerOf(ctx), in.ID)
 	if err == nil {
-		s.open.revoke(in.ID)
+		s.Standing.KeyRevoked(in.ID)
 	}
 	return nil, err
 }

@@ -85,7 +85,7 @@ func operationOnWire(op fleet.Operation) wire.Operation {
 	}
 	outcome := op.Outcome
 	if outcome.Fault != nil {
-		out.State, out.Error = wire.OperationFailed, (*wire.Problem)(describe(outcome.Fault, op.Caller.Request))
+		out.State, out.Error = wire.OperationFailed, &describe(outcome.Fault, op.Caller.Request).Problem
 		return out
 	}
 	out.State, out.Result = wire.OperationSucceeded, &wire.OperationResult{

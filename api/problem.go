@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/danielgtaylor/huma/v2"
@@ -29,7 +30,10 @@ var statusOf = map[fault.Kind]int{
 }
 
 // problem is wire.Problem as huma's error type.
-type problem wire.Problem
+type problem struct {
+	wire.Problem
+	retrySeconds int64
+}
 
 func (p *problem) Error() string             { return p.Detail }
 func (p *problem) GetStatus() int            { return p.Status }
@@ -45,7 +49,7 @@ func (p *problem) setHeaders(set func(name, value string)) {
 	case p.Status == http.StatusUnauthorized:
 		set("WWW-Authenticate", "Bearer")
 	case p.Retryable:
-		set("Retry-After", "1")
+		set("Retry-After", strconv.FormatInt(p.retrySeconds, 10))
 	}
 }
 
@@ -54,7 +58,10 @@ func describe(f *fault.Error, request id.Request) *problem {
 	if !known {
 		status = http.StatusInternalServerError
 	}
-	p := &problem{Type: "about:blank", Detail: f.Message, Code: f.Code, RequestID: string(request), Retryable: f.Retryable}
+	p := &problem{
+		wire.Problem{Type: "about:blank", Detail: f.Message, Code: f.Code, RequestID: string(request), Retryable: f.Retryable},
+		f.RetrySeconds(),
+	}
 	return p.withStatus(status)
 }
 
@@ -80,7 +87,7 @@ func writeProblem(w http.ResponseWriter, p *problem) {
 func init() {
 	huma.ValidateStrictCasing = true // or a field in capitals would override one that was checked
 	huma.NewError = func(status int, message string, _ ...error) huma.StatusError {
-		return (&problem{Detail: message}).withStatus(status)
+		return (&problem{Problem: wire.Problem{Detail: message}}).withStatus(status)
 	}
 	huma.NewErrorWithContext = func(ctx huma.Context, status int, message string, errs ...error) huma.StatusError {
 		err := errors.Join(errs...)

@@ -70,17 +70,38 @@ func makeRouteObjects(t *testing.T, owner *stack.Tenant) (ids, names map[string]
 	stack.Must(maker.PutSecret(ctx, secret, client.SecretScope{Subject: subject}, wire.PutSecret{Value: "the first value"}))(t)
 	stack.Must(maker.PutEgressProfile(ctx, profile, wire.EgressRules{Allow: rules}))(t)
 	stack.Must(maker.UpdateEgressSettings(ctx, wire.UpdateEgressSettings{Deny: &[]wire.EgressRule{{Host: "denied.test"}}}))(t)
-	return map[string]string{
+	ids, names = map[string]string{
 		"sandbox": sandbox, "operation": created.ID, "profile": profile,
 		"process":    stack.Must(maker.Start(ctx, sandbox, wire.StartProcess{Command: "echo ready; cat", PTY: &wire.PTY{}}))(t).ID,
 		"checkpoint": stack.Must(maker.Checkpoint(ctx, sandbox, wire.CreateCheckpoint{}))(t).Result.CheckpointID,
 		"key":        stack.Must(maker.CreateKey(ctx, wire.CreateKey{Subject: subject}))(t).ID,
 	}, map[string]string{"subject": subject, "secret": secret, "maker": makerKey.ID}
+	for _, set := range routeSets {
+		if set.objects != nil {
+			set.objects(t, maker, ids, names)
+		}
+	}
+	return ids, names
 }
 
-// routeCases has a case for every operation of the OpenAPI document. They run in
+// routeSet is the part of the walk for one feature, whose file adds it to routeSets.
+type routeSet struct {
+	objects func(t *testing.T, maker *stack.Tenant, ids, names map[string]string)
+	cases   []routeCase
+}
+
+var routeSets []routeSet
+
+func routeCases() (all []routeCase) {
+	for _, set := range routeSets {
+		all = append(all, set.cases...)
+	}
+	return append(all, coreRouteCases()...)
+}
+
+// With routeSets, these cover every operation of the OpenAPI document. They run in
 // this order, so those that remove an object come last.
-func routeCases() []routeCase {
+func coreRouteCases() []routeCase {
 	const (
 		read, write, exec = tenants.SandboxesRead, tenants.SandboxesWrite, tenants.SandboxesExec
 		secrets, egress   = tenants.SecretsWrite, tenants.EgressWrite

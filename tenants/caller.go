@@ -17,7 +17,8 @@ import (
 type Caller struct {
 	Tenant    id.Tenant  `json:"tenant"`
 	Key       id.Key     `json:"key,omitempty"`
-	Actor     string     `json:"actor"`             // "key:<id>", "operator" or "system"
+	Member    id.Member  `json:"member,omitempty"`  // set for a person in the console
+	Actor     string     `json:"actor"`             // "key:<id>", "member:<id>", "operator" or "system"
 	Subject   string     `json:"subject,omitempty"` // if set, the only subject that it sees
 	Scopes    []Scope    `json:"scopes"`
 	ExpiresAt *time.Time `json:"expires_at,omitempty"` // nil means never

@@ -3,8 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"regexp"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -29,7 +27,7 @@ func newDevCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), welcome, dev.URL, shellWord(dev.EnvPath), dev.EgressProfile)
+		fmt.Fprintf(cmd.OutOrStdout(), welcome, dev.URL, roles.ShellWord(dev.EnvPath), dev.EgressProfile)
 		select {
 		case <-cmd.Context().Done():
 			o.Worker.Progress("stopping; a second Ctrl-C leaves the VMs running, for the next start")
@@ -58,12 +56,4 @@ func progress(cmd *cobra.Command) func(step string) {
 	return func(step string) {
 		fmt.Fprintf(cmd.ErrOrStderr(), "[%5.1fs] %s\n", time.Since(start).Seconds(), step)
 	}
-}
-
-// shellWord quotes a path if a shell would not take it as it is.
-func shellWord(path string) string {
-	if regexp.MustCompile(`^[\w./-]+$`).MatchString(path) {
-		return path
-	}
-	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
 }

@@ -21,6 +21,10 @@ func serverFlags(flags *pflag.FlagSet, o *roles.ServerOptions) {
 	flags.Var((*duration)(&o.BackupWindow), "backup-window", "how long unused snapshot data stays in the bucket, for restoring a database backup")
 	flags.Var((*duration)(&o.AuditRetention), "audit-retention", "how long audit entries are kept")
 	flags.Var((*duration)(&o.EgressLogRetention), "egress-log-retention", "how long the egress log is kept")
+	previewFlags(flags, &o.Previews)
+	planFlags(flags, &o.Plans)
+	billingFlags(flags, &o.Billing)
+	consoleFlags(flags, &o.Console)
 	vaultFlags(flags, &o.Vault)
 	networkFlags(flags, &o.Network)
 }

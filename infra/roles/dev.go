@@ -8,7 +8,10 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"paddock/fleet/nodes"
@@ -120,7 +123,25 @@ func StartDev(ctx context.Context, o DevOptions) (_ *Dev, err error) {
 		return nil, err
 	}
 	d.URL = localURL(d.server.Address.(*net.TCPAddr))
-	return d, writeFile(d.EnvPath, fmt.Appendf(nil, "export PADDOCK_URL=%s\nexport PADDOCK_API_KEY=%s\n", d.URL, d.APIKey), giveToSudoUser)
+	return d, writeFile(d.EnvPath, d.env(), giveToSudoUser)
+}
+
+func (d *Dev) env() (script []byte) {
+	for _, setting := range slices.Concat([]string{"PADDOCK_URL=" + d.URL, "PADDOCK_API_KEY=" + d.APIKey}, d.server.previewEnv(), d.e2bEnv()) {
+		name, value, _ := strings.Cut(setting, "=")
+		script = fmt.Appendf(script, "export %s=%s\n", name, ShellWord(value))
+	}
+	return script
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:-]+$`)
+
+// ShellWord quotes a text if a shell would not take it as it is.
+func ShellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
 // probeAddress fails early on an address that is taken, before images are built.

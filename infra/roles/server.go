@@ -22,9 +22,12 @@ import (
 	"paddock/egress/profiles"
 	"paddock/fleet"
 	"paddock/fleet/access"
+	"paddock/fleet/builds"
+	"paddock/fleet/code"
 	"paddock/fleet/control"
 	"paddock/fleet/nodes"
 	"paddock/fleet/outbound"
+	"paddock/fleet/previews"
 	"paddock/fleet/snapshots"
 	"paddock/fleet/snapshots/bucket"
 	"paddock/fleet/templates"
@@ -33,15 +36,19 @@ import (
 	"paddock/secrets/values"
 	"paddock/secrets/vault"
 	"paddock/tenants/audit"
+	"paddock/tenants/billing"
 	"paddock/tenants/db"
 	"paddock/tenants/idempotency"
+	"paddock/tenants/jobs"
 	"paddock/tenants/keys"
+	"paddock/tenants/quota"
+	"paddock/tenants/standing"
+	"paddock/tenants/usage"
 )
 
 const (
 	bucketPath                    = "/bucket/"
 	bucketKey     secrets.Purpose = "bucket"
-	buildPeriod                   = 500 * time.Millisecond
 	cleanUpPeriod                 = 10 * time.Minute
 )
 
@@ -59,6 +66,10 @@ type ServerOptions struct {
 	EgressLogRetention time.Duration
 	BackupWindow       time.Duration
 	AuditRetention     time.Duration
+	Previews           PreviewOptions
+	Plans              PlanOptions
+	Billing            BillingOptions
+	Console            ConsoleOptions
 	Log                *slog.Logger
 }
 
@@ -77,16 +88,35 @@ func (o ServerOptions) check() error {
 type Server struct {
 	Address, RPCAddress net.Addr
 
-	closers   closers
-	front     closers // the tenants' listener
-	db        *db.DB
-	trust     trust
+	closers closers
+	front   closers // the tenants' listeners
+
+	db      *db.DB
+	trust   trust
+	sealer  cipher.AEAD
+	bucket  bucket.Bucket
+	metrics *prometheus.Registry
+	jobs    *jobs.Queue
+
+	audit    *audit.Log
+	keys     *keys.Service
+	standing *standing.Checker
+	quota    *quota.Service
+	usage    *usage.Service
+	billing  *billing.Service
+	people
+
 	nodes     *nodes.Registry
 	snapshots *snapshots.Catalog
 	templates *templates.Service
+	builds    *builds.Service
 	fleet     *fleet.Service
+	access    *access.Service
 	outbound  *outbound.Service
-	keys      *keys.Service
+	previews  *previews.Service
+	code      *code.Service
+
+	forWorkers *http.ServeMux
 }
 
 // StartServer returns once the server is listening. ctx bounds only the start.
@@ -94,7 +124,7 @@ func StartServer(ctx context.Context, o ServerOptions) (_ *Server, err error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}
-	s := &Server{}
+	s := &Server{forWorkers: http.NewServeMux(), metrics: prometheus.NewRegistry()}
 	defer s.closers.closeOnError(&err)
 	public, err := s.closers.listen(o.Listen, "--listen")
 	if err != nil {
@@ -105,74 +135,105 @@ func StartServer(ctx context.Context, o ServerOptions) (_ *Server, err error) {
 		return nil, err
 	}
 	s.Address, s.RPCAddress = public.Addr(), internal.Addr()
-	if s.db, err = db.Open(ctx, o.DatabaseURL); err != nil {
-		return nil, err
+	for _, open := range []func(context.Context, ServerOptions) error{
+		s.openStores, s.openTenants, s.openQuota, s.openFleet, s.openOutbound, s.openUsage, s.openBilling,
+		s.openBuilds, s.openPreviews, s.openCode, s.openPeople,
+	} {
+		if err := open(ctx, o); err != nil {
+			return nil, err
+		}
 	}
-	s.closers.addVoid(s.db.Close)
-	if s.trust, err = s.closers.openTrust(ctx, o.Data, o.Vault); err != nil {
-		return nil, err
-	}
-	identity, err := s.trust.authority.IssueServer()
-	if err != nil {
-		return nil, err
-	}
-	sealer, err := s.trust.keyring.Sealer(ctx)
-	if err != nil {
-		return nil, err
-	}
-	store, err := s.openBucket(ctx, o)
-	if err != nil {
-		return nil, err
-	}
-
-	metrics := prometheus.NewRegistry()
-	metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	log := audit.New(s.db)
-	s.keys = keys.New(s.db, log, sealer)
-	s.nodes = nodes.NewRegistry(s.db, identity.DialNode)
-	metrics.MustRegister(s.nodes)
-	s.closers.addVoid(s.nodes.Close)
-	s.snapshots = snapshots.NewCatalog(s.db, store, s.trust.keyring, o.BackupWindow)
-	s.templates = templates.New(s.db, s.nodes, s.snapshots, s.trust.interception.RootPEM())
-	s.fleet = fleet.New(fleet.Config{DB: s.db, Audit: log, Nodes: s.nodes, Snapshots: s.snapshots, Templates: s.templates, Log: o.Log, Metrics: metrics})
-	if err := s.openOutbound(o, log, sealer); err != nil {
-		return nil, err
-	}
-
-	forWorkers := http.NewServeMux()
-	forWorkers.Handle((&control.Service{
+	s.forWorkers.Handle((&control.Service{
 		Authority: s.trust.authority, Interception: s.trust.interception, Signer: s.trust.signer,
 		Nodes: s.nodes, Snapshots: s.snapshots, Templates: s.templates, Fleet: s.fleet, Outbound: s.outbound, Log: o.Log,
 	}).Handler())
-	if folder, ok := store.(http.Handler); ok {
-		forWorkers.Handle(bucketPath, folder)
-	}
-	s.closers.serve(internal, identity.AcceptNodes(), forWorkers, o.Log)
+	s.closers.serve(internal, s.trust.identity.AcceptNodes(), s.forWorkers, o.Log)
 	s.closers.addVoid(s.fleet.Close)
 
-	forTenants := api.New(api.Config{
-		Fleet: s.fleet, Access: access.New(s.db, log, s.fleet), Outbound: s.outbound, Keys: s.keys, Audit: log, Signer: s.trust.signer,
-		Ready: s.db.Ping, PublicURL: o.PublicURL, Log: o.Log, Metrics: metrics,
-	})
-	if forTenants, err = s.serveMetrics(o, metrics, forTenants); err != nil {
+	forTenants, err := s.fronts(ctx, o)
+	if err != nil {
 		return nil, err
 	}
-	s.startJobs(o, log)
+	if err := s.startJobs(ctx, o); err != nil {
+		return nil, err
+	}
 	s.closers.add(s.front.close)
-	s.front.serve(public, nil, forTenants, o.Log)
-	return s, nil
+	return s, s.serveTenants(ctx, o, public, forTenants)
 }
 
-func (s *Server) openOutbound(o ServerOptions, log *audit.Log, sealer cipher.AEAD) error {
+func (s *Server) openStores(ctx context.Context, o ServerOptions) (err error) {
+	s.metrics.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if s.db, err = db.Open(ctx, o.DatabaseURL); err != nil {
+		return err
+	}
+	s.closers.addVoid(s.db.Close)
+	if s.trust, err = s.closers.openTrust(ctx, o.Data, o.Vault); err != nil {
+		return err
+	}
+	if s.trust.identity, err = s.trust.authority.IssueServer(); err != nil {
+		return err
+	}
+	if s.sealer, err = s.trust.keyring.Sealer(ctx); err != nil {
+		return err
+	}
+	if s.bucket, err = s.openBucket(ctx, o); err != nil {
+		return err
+	}
+	if folder, ok := s.bucket.(http.Handler); ok {
+		s.forWorkers.Handle(bucketPath, folder)
+	}
+	s.jobs, err = jobs.New(s.db, o.Log)
+	return err
+}
+
+func (s *Server) openTenants(context.Context, ServerOptions) error {
+	s.audit = audit.New(s.db)
+	s.keys = keys.New(s.db, s.audit, s.sealer)
+	s.standing = &standing.Checker{Key: s.keys.Live}
+	return nil
+}
+
+func (s *Server) openFleet(_ context.Context, o ServerOptions) error {
+	s.nodes = nodes.NewRegistry(s.db, s.trust.identity.DialNode)
+	s.metrics.MustRegister(s.nodes)
+	s.closers.addVoid(s.nodes.Close)
+	s.snapshots = snapshots.NewCatalog(s.db, s.bucket, s.trust.keyring, o.BackupWindow)
+	s.templates = s.newTemplates(o)
+	s.fleet = fleet.New(fleet.Config{
+		DB: s.db, Audit: s.audit, Quota: s.quota, Nodes: s.nodes, Snapshots: s.snapshots, Templates: s.templates, Log: o.Log, Metrics: s.metrics,
+	})
+	s.access = access.New(s.db, s.audit, s.fleet)
+	return nil
+}
+
+// fronts stacks what answers tenants. Each passes on the requests that are not its own, and those
+// for a sandbox's host name are taken first, so that no route of ours appears on a guest's origin.
+func (s *Server) fronts(ctx context.Context, o ServerOptions) (handler http.Handler, err error) {
+	handler = api.New(api.Config{
+		Fleet: s.fleet, Access: s.access, Outbound: s.outbound, Keys: s.keys, Audit: s.audit, Signer: s.trust.signer, Standing: s.standing,
+		Builds: s.builds, Previews: s.previews, Code: s.code, Quota: s.quota, Usage: s.usage, Billing: s.billing,
+		Ready: s.db.Ping, PublicURL: o.PublicURL, Log: o.Log, Metrics: s.metrics,
+	})
+	for _, front := range []func(context.Context, ServerOptions, http.Handler) (http.Handler, error){
+		s.metricsFront, s.consoleFront, s.e2bFront, s.previewFront, s.envdFront,
+	} {
+		if handler, err = front(ctx, o, handler); err != nil {
+			return nil, err
+		}
+	}
+	return handler, nil
+}
+
+func (s *Server) openOutbound(_ context.Context, o ServerOptions) error {
 	dialer, err := o.Network.dialer()
 	if err != nil {
 		return err
 	}
 	s.outbound = &outbound.Service{
-		DB: s.db, Audit: log, Fleet: s.fleet, Log: egresslog.New(s.db, log),
-		Profiles: profiles.New(profiles.Config{DB: s.db, Audit: log, InUse: fleet.ProfileInUse}),
+		DB: s.db, Audit: s.audit, Fleet: s.fleet, Log: egresslog.New(s.db, s.audit),
+		Profiles: profiles.New(profiles.Config{DB: s.db, Audit: s.audit, InUse: fleet.ProfileInUse}),
 		Secrets: values.New(values.Config{
-			DB: s.db, Audit: log, Store: s.trust.store, Sealer: sealer, Client: dialer.HTTPClient(), HoldSandbox: fleet.HoldSandbox,
+			DB: s.db, Audit: s.audit, Store: s.trust.store, Sealer: s.sealer, Client: dialer.HTTPClient(), HoldSandbox: fleet.HoldSandbox,
 			CheckHost: func(text string) (string, error) {
 				pattern, err := policy.ParseHostPattern(text)
 				return pattern.String(), err
@@ -206,10 +267,10 @@ func (s *Server) openBucket(ctx context.Context, o ServerOptions) (bucket.Bucket
 	return store, nil
 }
 
-// serveMetrics returns the handler for the tenants' listener.
-func (s *Server) serveMetrics(o ServerOptions, metrics *prometheus.Registry, forTenants http.Handler) (http.Handler, error) {
+// metricsFront serves metrics, on a listener of their own or in front of the API.
+func (s *Server) metricsFront(_ context.Context, o ServerOptions, forTenants http.Handler) (http.Handler, error) {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(s.metrics, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
 	switch o.MetricsListen {
 	case "":
 	case o.Listen:
@@ -231,20 +292,24 @@ func (s *Server) serveMetrics(o ServerOptions, metrics *prometheus.Registry, for
 }
 
 // startJobs starts the periodic work. Each job is safe on several servers at once.
-func (s *Server) startJobs(o ServerOptions, log *audit.Log) {
+func (s *Server) startJobs(ctx context.Context, o ServerOptions) error {
 	s.closers.every(fleet.ReconcilePeriod, "reconcile", o.Log, s.fleet.Reconcile)
-	s.closers.every(buildPeriod, "build the base template", o.Log, s.templates.BuildMissing)
+	s.startTemplateJobs(o)
+	s.startUsageJobs(o)
+	s.startBillingJobs(o)
 	s.closers.every(s.snapshots.CollectPeriod(), "collect snapshots", o.Log, s.snapshots.Collect)
 	s.closers.every(s.snapshots.CollectPeriod(), "remove deleted secrets", o.Log, func(ctx context.Context) error {
 		_, err := s.outbound.Secrets.Sweep(ctx)
 		return err
 	})
 	s.closers.every(cleanUpPeriod, "clean up", o.Log, func(ctx context.Context) error {
-		_, auditErr := log.Prune(ctx, o.AuditRetention)
+		_, auditErr := s.audit.Prune(ctx, o.AuditRetention)
 		_, keysErr := idempotency.Prune(ctx, s.db)
 		_, egressErr := s.outbound.Log.Prune(ctx, o.EgressLogRetention)
-		return errors.Join(auditErr, keysErr, egressErr, s.fleet.Prune(ctx), s.templates.Prune(ctx))
+		return errors.Join(auditErr, keysErr, egressErr, s.fleet.Prune(ctx))
 	})
+	s.closers.add(s.jobs.Close)
+	return s.jobs.Start(ctx)
 }
 
 // Close stops the server. Sandboxes run on, and any server finishes its open operations.

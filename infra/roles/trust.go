@@ -19,6 +19,7 @@ const localStore = "secrets"
 
 // trust is the secret store, with the keys and the authorities that servers keep in it.
 type trust struct {
+	identity     *ca.Identity // of a server, toward workers
 	store        secrets.Store
 	keyring      *secrets.Keyring
 	authority    *ca.Authority

@@ -14,6 +14,12 @@ id_columns=(
   '*.*snapshot_id=Snapshot' 'snapshots.id=Snapshot'
   '*.node_id=Node' 'nodes.id=Node'
   '*.request_id=Request'
+  '*.template_id=Template' 'templates.id=Template'
+  '*.*build_id=Build' 'builds.id=Build'
+  '*.person_id=Person' 'people.id=Person'
+  '*.member_id=Member' 'members.id=Member'
+  '*.sign_in_id=SignIn' 'sign_ins.id=SignIn'
+  'invitations.id=Invitation'
 )
 
 packages=("$@")

@@ -23,7 +23,8 @@ const (
 	// 1 KiB for the Object.
 	MaxTokenBytes = 2048
 
-	version = 1
+	// A token has the second version, with one more text, only if it names a member.
+	keyVersion, memberVersion = 1, 2
 )
 
 // Purpose is what a token is for. One made for a purpose is void for any other.
@@ -36,7 +37,8 @@ const Process Purpose = "process"
 type Claims struct {
 	Purpose Purpose
 	Tenant  id.Tenant
-	Key     id.Key // the key that asked for the token
+	Key     id.Key    // the key that asked for the token
+	Member  id.Member // or the member who did
 	Sandbox id.Sandbox
 	Object  string    // what it opens within the sandbox
 	Expires time.Time // rounded down to a second; if zero, it lasts as long as its key and sandbox
@@ -90,24 +92,32 @@ func (s *Signer) signature(body string) string {
 // encode writes a version byte, the expiry in Unix seconds, and each text after
 // its length. Numbers are varints.
 func encode(c Claims) []byte {
+	version, texts := byte(keyVersion), []string{string(c.Purpose), string(c.Tenant), string(c.Key), string(c.Sandbox), c.Object}
+	if c.Member != "" {
+		version, texts = memberVersion, append(texts, string(c.Member))
+	}
 	raw := binary.AppendVarint([]byte{version}, c.Expires.Unix())
-	for _, text := range []string{string(c.Purpose), string(c.Tenant), string(c.Key), string(c.Sandbox), c.Object} {
+	for _, text := range texts {
 		raw = append(binary.AppendUvarint(raw, uint64(len(text))), text...)
 	}
 	return raw
 }
 
 func decode(raw []byte) (Claims, bool) {
-	if len(raw) == 0 || raw[0] != version {
+	if len(raw) == 0 || (raw[0] != keyVersion && raw[0] != memberVersion) {
 		return Claims{}, false
+	}
+	var texts [6]string
+	count := len(texts)
+	if raw[0] == keyVersion {
+		count--
 	}
 	expires, n := binary.Varint(raw[1:])
 	if n <= 0 {
 		return Claims{}, false
 	}
 	raw = raw[1+n:]
-	var texts [5]string
-	for i := range texts {
+	for i := range count {
 		length, n := binary.Uvarint(raw)
 		if n <= 0 || length > uint64(len(raw)-n) {
 			return Claims{}, false
@@ -116,6 +126,6 @@ func decode(raw []byte) (Claims, bool) {
 	}
 	return Claims{
 		Purpose: Purpose(texts[0]), Tenant: id.Tenant(texts[1]), Key: id.Key(texts[2]), Sandbox: id.Sandbox(texts[3]),
-		Object: texts[4], Expires: time.Unix(expires, 0).UTC(),
+		Object: texts[4], Member: id.Member(texts[5]), Expires: time.Unix(expires, 0).UTC(),
 	}, len(raw) == 0
 }

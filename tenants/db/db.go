@@ -150,6 +150,9 @@ func (d *DB) AsSystem(ctx context.Context, fn func(tx pgx.Tx) error) error {
 // System runs single statements that reach every tenant's rows.
 func (d *DB) System() Pool { return Pool{d.system} }
 
+// JobPool is the system role's connections, for the job queue alone.
+func (d *DB) JobPool() *pgxpool.Pool { return d.system }
+
 // Ping reports whether the database answers.
 func (d *DB) Ping(ctx context.Context) error {
 	return translate(ctx, d.system.Ping(ctx))

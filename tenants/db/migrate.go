@@ -3,11 +3,15 @@ package db
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
+	"github.com/riverqueue/river/riverdriver/riverpgxv5"
+	"github.com/riverqueue/river/rivermigrate"
 
 	"paddock/migrations"
 )
@@ -73,8 +77,31 @@ func migrate(ctx context.Context, config *pgx.ConnConfig) error {
 	if current > known {
 		return fmt.Errorf("the database's schema is at version %d, but this build of Paddock knows only %d: run a newer build", current, known)
 	}
+	if err := migrateJobs(ctx, config); err != nil {
+		return fmt.Errorf("migrating the job queue: %w", err)
+	}
 	if _, err := provider.Up(ctx); err != nil {
 		return fmt.Errorf("migrating the database: %w", err)
 	}
 	return nil
+}
+
+// migrateJobs makes River's tables. Our migrations then say who may use them.
+func migrateJobs(ctx context.Context, config *pgx.ConnConfig) error {
+	poolConfig, err := pgxpool.ParseConfig("")
+	if err != nil {
+		return err
+	}
+	poolConfig.ConnConfig = config
+	pool, err := pgxpool.NewWithConfig(ctx, poolConfig)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	migrator, err := rivermigrate.New(riverpgxv5.New(pool), &rivermigrate.Config{Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return err
+	}
+	_, err = migrator.Migrate(ctx, rivermigrate.DirectionUp, nil)
+	return err
 }

@@ -5,6 +5,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"time"
 )
 
 // Kind is the class of a failure. Each front maps it to a status of its own.
@@ -31,7 +32,9 @@ type Error struct {
 	Code      string `json:"code"` // stable and in snake_case, for programs
 	Message   string `json:"message"`
 	Retryable bool   `json:"retryable"` // the same request may succeed later
-	Cause     error  `json:"-"`
+	// Wait is how long to wait before a retry, where that is known.
+	Wait  time.Duration `json:"wait,omitempty"`
+	Cause error         `json:"-"`
 }
 
 // New returns a failure. Limited and Unavailable ones start out retryable.
@@ -65,6 +68,17 @@ func (e *Error) Because(cause error) *Error {
 func (e *Error) Retry() *Error {
 	e.Retryable = true
 	return e
+}
+
+// RetryAfter marks the failure as one that passes after a wait.
+func (e *Error) RetryAfter(wait time.Duration) *Error {
+	e.Retryable, e.Wait = true, wait
+	return e
+}
+
+// RetrySeconds is the value for a Retry-After header: the wait, rounded up, and at least 1.
+func (e *Error) RetrySeconds() int64 {
+	return max(1, int64((e.Wait+time.Second-1)/time.Second))
 }
 
 func (e *Error) Error() string {

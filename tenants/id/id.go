@@ -27,6 +27,12 @@ type (
 	Snapshot   = ID[snapshot]
 	Node       = ID[node]
 	Request    = ID[request]
+	Template   = ID[template]
+	Build      = ID[build]
+	Person     = ID[person]
+	Member     = ID[member]
+	SignIn     = ID[signIn]
+	Invitation = ID[invitation]
 )
 
 type kind interface{ prefix() string }
@@ -41,6 +47,12 @@ type (
 	snapshot   struct{}
 	node       struct{}
 	request    struct{}
+	template   struct{}
+	build      struct{}
+	person     struct{}
+	member     struct{}
+	signIn     struct{}
+	invitation struct{}
 )
 
 func (tenant) prefix() string     { return "tn" }
@@ -52,6 +64,12 @@ func (checkpoint) prefix() string { return "cp" }
 func (snapshot) prefix() string   { return "sn" }
 func (node) prefix() string       { return "nd" }
 func (request) prefix() string    { return "rq" }
+func (template) prefix() string   { return "tp" }
+func (build) prefix() string      { return "bd" }
+func (person) prefix() string     { return "pe" }
+func (member) prefix() string     { return "mb" }
+func (signIn) prefix() string     { return "si" }
+func (invitation) prefix() string { return "iv" }
 
 const randomLength = 20
 

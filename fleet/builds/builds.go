@@ -1,0 +1,5 @@
+// Package builds makes templates.
+package builds
+
+// Service is the way in.
+type Service struct{}

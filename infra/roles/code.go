@@ -1,0 +1,7 @@
+package roles
+
+import (
+	"context"
+)
+
+func (s *Server) openCode(context.Context, ServerOptions) error { return nil }
