@@ -14,12 +14,13 @@ const (
 	KeysWrite      Scope = "keys:write"
 	UsageRead      Scope = "usage:read"
 	AuditRead      Scope = "audit:read"
+	BillingWrite   Scope = "billing:write"
 )
 
 // AllScopes returns every scope.
 func AllScopes() []Scope {
 	return []Scope{
 		SandboxesRead, SandboxesWrite, SandboxesExec, TemplatesWrite,
-		SecretsWrite, EgressWrite, KeysWrite, UsageRead, AuditRead,
+		SecretsWrite, EgressWrite, KeysWrite, UsageRead, AuditRead, BillingWrite,
 	}
 }
