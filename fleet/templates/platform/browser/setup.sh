@@ -1,0 +1,2 @@
+# Runs once, on the host, with the disk as its root.
+fc-cache --system-only
