@@ -1,6 +1,6 @@
 SHELL := bash
 PREFIX ?= /usr/local
-export PATH := $(CURDIR)/.tools/go/bin:$(PATH):/usr/sbin:/sbin
+export PATH := $(CURDIR)/.tools/go/bin:$(PATH):$(CURDIR)/.tools/bin:/usr/sbin:/sbin
 export CGO_ENABLED := 0
 export GOFLAGS += -trimpath
 

@@ -11,6 +11,7 @@ go_release=1.26.8
 golangci_lint=github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 sqlc=github.com/sqlc-dev/sqlc/cmd/sqlc@v1.31.1
 oasdiff=github.com/oasdiff/oasdiff@v1.39.0
+stripe_mock=github.com/stripe/stripe-mock@v0.203.0
 buf=@bufbuild/buf@1.76.0
 seaweedfs=seaweedfs=4.18
 vault=vault=2.0.1
@@ -87,7 +88,10 @@ for job in "$@"; do
     compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || debian postgresql
     ;;
   test)
-    debian curl python3 git iproute2 openssl
+    debian curl python3 python3-venv git iproute2 openssl docker-registry busybox-static chromium fonts-dejavu-core
+    command -v npm >/dev/null || debian npm
+    go_tool stripe-mock "$stripe_mock"
+    infra/scripts/e2b-clients.sh
     conda seaweedfs "$seaweedfs"
     conda vault "$vault"
     ;;
