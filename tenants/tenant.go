@@ -18,7 +18,7 @@ type Tenant struct {
 // Plan is what a tenant has signed up for.
 type Plan string
 
-// The plans.
+// The built-in plans. An operator may add others.
 const (
 	Free       Plan = "free"
 	Pro        Plan = "pro"

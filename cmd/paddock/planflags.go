@@ -6,4 +6,6 @@ import (
 	"paddock/infra/roles"
 )
 
-func planFlags(*pflag.FlagSet, *roles.PlanOptions) {}
+func planFlags(flags *pflag.FlagSet, o *roles.PlanOptions) {
+	flags.StringVar(&o.File, "plans", "", "a YAML `file` of plans, with their limits and prices (default: the built-in ones)")
+}

@@ -2,13 +2,29 @@ package roles
 
 import (
 	"context"
+	"fmt"
+
+	"paddock/tenants/quota"
+	"paddock/tenants/usage"
 )
 
 // PlanOptions say what tenants may have.
-type PlanOptions struct{}
+type PlanOptions struct {
+	File string // empty is the built-in plans
+}
 
-func (s *Server) openQuota(context.Context, ServerOptions) error { return nil }
+func (s *Server) openQuota(ctx context.Context, o ServerOptions) error {
+	plans, err := quota.ReadPlans(o.Plans.File)
+	if err != nil {
+		return fmt.Errorf("--plans: %w", err)
+	}
+	s.quota = quota.New(s.db, s.audit)
+	return quota.StorePlans(ctx, s.db, plans)
+}
 
-func (s *Server) openUsage(context.Context, ServerOptions) error { return nil }
+func (s *Server) openUsage(context.Context, ServerOptions) error {
+	s.usage = usage.New(s.db, s.audit)
+	return nil
+}
 
 func (s *Server) startUsageJobs(ServerOptions) {}

@@ -1,4 +1,4 @@
-// Package directory makes and lists tenants. It acts as the operator, across
+// Package directory makes, lists and governs tenants. It acts as the operator, across
 // tenants, so no tenant's request may reach it.
 package directory
 
@@ -18,6 +18,7 @@ import (
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
 	"paddock/tenants/keys"
+	"paddock/tenants/quota"
 )
 
 // MaxNameBytes is the longest name that a tenant may have.
@@ -91,7 +92,10 @@ func (d *Directory) List(ctx context.Context, page tenants.PageRequest) (tenants
 
 func insert(ctx context.Context, tx pgx.Tx, name string, plan tenants.Plan) (tenants.Tenant, error) {
 	plan = cmp.Or(plan, tenants.Free)
-	if err := check(name, plan); err != nil {
+	if err := checkName(name); err != nil {
+		return tenants.Tenant{}, err
+	}
+	if _, err := quota.FindPlan(ctx, tx, plan); err != nil {
 		return tenants.Tenant{}, err
 	}
 	row, err := queries.New(tx).Insert(ctx, queries.InsertParams{ID: id.New[id.Tenant](), Name: name, Plan: string(plan)})
@@ -104,10 +108,7 @@ func insert(ctx context.Context, tx pgx.Tx, name string, plan tenants.Plan) (ten
 	return fromRow(row), audit.Append(ctx, tx, tenants.Operator(row.ID), audit.Entry{Action: "tenant.create", Target: string(row.ID)})
 }
 
-func check(name string, plan tenants.Plan) error {
-	if plan != tenants.Free && plan != tenants.Pro && plan != tenants.Enterprise {
-		return fault.Invalidf("%.64q is not a plan; the plans are %s, %s and %s", plan, tenants.Free, tenants.Pro, tenants.Enterprise)
-	}
+func checkName(name string) error {
 	if name == "" || name != strings.TrimSpace(name) {
 		return fault.Invalidf("a tenant's name must not be empty, nor begin or end with a space")
 	}

@@ -11,3 +11,6 @@ SELECT * FROM tenants
 WHERE (created_at, id) < (@before_time::timestamptz, @before_id::text)
 ORDER BY created_at DESC, id DESC
 LIMIT @size;
+
+-- name: Find :one
+SELECT * FROM tenants WHERE id = @text::text OR name = @text::text ORDER BY id = @text::text DESC LIMIT 1;

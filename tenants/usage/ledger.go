@@ -1,0 +1,139 @@
+package usage
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"math/bits"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"paddock/tenants/id"
+	"paddock/tenants/usage/internal/queries"
+)
+
+// Source is whose usage an entry is. All but the tenant may be empty.
+type Source struct {
+	Tenant   id.Tenant
+	Sandbox  id.Sandbox
+	Template string
+	Subject  string
+	Labels   map[string]string
+}
+
+// Entry is usage that was spread evenly from one time to another, which may be the same.
+type Entry struct {
+	Source
+	From, To time.Time
+	Totals
+}
+
+// Append adds entries to the ledger, cut at each UTC hour, within a transaction of
+// the system role. Call it once in a transaction, last: it locks the tenants' hours.
+func Append(ctx context.Context, tx pgx.Tx, entries ...Entry) error {
+	var b batch
+	for _, entry := range entries {
+		if entry.To.Before(entry.From) {
+			return fmt.Errorf("usage cannot end at %s, before its start at %s", entry.To, entry.From)
+		}
+		if entry.Totals != (Totals{}) {
+			b.add(entry.Tenant, b.source(entry.Source), entry.From, entry.To, entry.Totals)
+		}
+	}
+	return b.write(ctx, queries.New(tx))
+}
+
+// batch is rows for the ledger, with their sources.
+type batch struct {
+	sources queries.AddSourcesParams
+	rows    queries.AppendParams
+}
+
+// source returns the key of a source, which write then stores.
+func (b *batch) source(s Source) pgtype.UUID {
+	labels := []byte("{}")
+	if len(s.Labels) > 0 {
+		labels, _ = json.Marshal(s.Labels) // strings always can be, and the keys are sorted
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %s", s.Sandbox, s.Template, s.Subject, labels))
+	key, p := pgtype.UUID{Bytes: [16]byte(sum[:]), Valid: true}, &b.sources
+	p.Tenants, p.Sources, p.Subjects = append(p.Tenants, string(s.Tenant)), append(p.Sources, key), append(p.Subjects, s.Subject)
+	p.Sandboxes, p.Templates, p.Labels = append(p.Sandboxes, string(s.Sandbox)), append(p.Templates, s.Template), append(p.Labels, string(labels))
+	return key
+}
+
+// add gives each hour the difference of two running totals, so that the parts add up exactly.
+func (b *batch) add(tenant id.Tenant, source pgtype.UUID, from, to time.Time, amount Totals) {
+	var done Totals
+	for start := from; done != amount; {
+		end, through := to, amount
+		if hour := start.Truncate(time.Hour).Add(time.Hour); hour.Before(to) {
+			end, through = hour, amount.share(hour.Sub(from), to.Sub(from))
+		}
+		if part, p := through.Sub(done), &b.rows; part != (Totals{}) {
+			p.Tenants, p.Sources = append(p.Tenants, string(tenant)), append(p.Sources, source)
+			p.Starts, p.Ends = append(p.Starts, start), append(p.Ends, end)
+			p.Vcpu, p.CpuUsed, p.Memory = append(p.Vcpu, part.VCPUMillis), append(p.CpuUsed, part.CPUUsedMillis), append(p.Memory, part.MemoryMiBMillis)
+			p.Storage, p.Egress = append(p.Storage, part.StorageKiBSeconds), append(p.Egress, part.EgressBytes)
+		}
+		start, done = end, through
+	}
+}
+
+func (b *batch) write(ctx context.Context, q *queries.Queries) error {
+	if len(b.sources.Sources) > 0 {
+		if err := q.AddSources(ctx, b.sources); err != nil {
+			return err
+		}
+	}
+	if len(b.rows.Sources) == 0 {
+		return nil
+	}
+	return q.Append(ctx, b.rows)
+}
+
+// share returns as much of t as part is of whole, rounded down.
+func (t Totals) share(part, whole time.Duration) Totals {
+	return t.combine(t, func(amount, _ int64) int64 {
+		high, low := bits.Mul64(uint64(max(amount, 0)), uint64(part))
+		quotient, _ := bits.Div64(high, low, uint64(whole))
+		return int64(quotient)
+	})
+}
+
+// Hour is a tenant's usage in the hour from Start.
+type Hour struct {
+	Start time.Time
+	Totals
+}
+
+// Hours returns, oldest first, the hours with usage that start at or after from and before to.
+// They are the whole tenant's, even in a transaction that is bound to a subject.
+func Hours(ctx context.Context, conn Conn, tenant id.Tenant, from, to time.Time) ([]Hour, error) {
+	rows, err := queries.New(conn).Hours(ctx, queries.HoursParams{TenantID: tenant, FromTime: from, ToTime: to})
+	hours := make([]Hour, len(rows))
+	for i, r := range rows {
+		hours[i] = Hour{r.Hour.UTC(), Totals{r.VcpuMs, r.CpuUsedMs, r.MemoryMibMs, r.StorageKibS, r.EgressBytes}}
+	}
+	return hours, err
+}
+
+// Sum returns the total of Hours.
+func Sum(ctx context.Context, conn Conn, tenant id.Tenant, from, to time.Time) (Totals, error) {
+	r, err := queries.New(conn).Sum(ctx, queries.SumParams{TenantID: tenant, FromTime: from, ToTime: to})
+	return Totals{r.VcpuMs, r.CpuUsedMs, r.MemoryMibMs, r.StorageKibS, r.EgressBytes}, err
+}
+
+// Changed returns the tenants whose hours changed within the last period, by the
+// database's clock. A change shows only at its commit, so let periods overlap.
+func Changed(ctx context.Context, conn Conn, period time.Duration) ([]id.Tenant, error) {
+	return queries.New(conn).Changed(ctx, period.Seconds())
+}
+
+// ForgetSubject removes the labels from a subject's usage. The amounts stay, under its name.
+func ForgetSubject(ctx context.Context, tx pgx.Tx, subject string) error {
+	return queries.New(tx).ForgetSubject(ctx, subject)
+}
