@@ -109,7 +109,7 @@ func (s *server) moveFile(ctx context.Context, in *struct {
 }
 
 func (s *server) watchFiles(ctx context.Context, in *atTree) (*huma.StreamResponse, error) {
-	stream, err := s.Access.Watch(ctx, in.target(ctx), in.file(), in.Recursive)
+	stream, err := s.Access.Watch(ctx, in.target(ctx), in.file(), access.WatchOptions{Recursive: in.Recursive})
 	if err != nil {
 		return nil, err
 	}

@@ -1,5 +1,5 @@
 // Package access runs processes and moves files in sandboxes, through their
-// agents. Every call needs the scope sandboxes:exec. What an agent answers is
+// agents. Every call but Metrics needs the scope sandboxes:exec. What an agent answers is
 // untrusted: it is bounded in size and time, and only ever passed on as data.
 package access
 
@@ -25,15 +25,22 @@ import (
 // callTimeout bounds a call that is not a stream. Removing a large folder is the slowest.
 const callTimeout = 2 * time.Minute
 
+// Sandboxes is the part of fleet.Service that finds an agent.
+type Sandboxes interface {
+	Reach(ctx context.Context, caller tenants.Caller, sandbox id.Sandbox, action string) (fleet.Guest, error)
+	Peek(ctx context.Context, caller tenants.Caller, sandbox id.Sandbox) (*guestclient.Client, error)
+	Sandbox(ctx context.Context, caller tenants.Caller, sandbox id.Sandbox) (fleet.Sandbox, error)
+}
+
 // Service reaches into sandboxes.
 type Service struct {
 	db    *db.DB
 	audit *audit.Log
-	fleet *fleet.Service
+	fleet Sandboxes
 }
 
 // New returns the service.
-func New(database *db.DB, log *audit.Log, sandboxes *fleet.Service) *Service {
+func New(database *db.DB, log *audit.Log, sandboxes Sandboxes) *Service {
 	return &Service{db: database, audit: log, fleet: sandboxes}
 }
 
@@ -111,11 +118,18 @@ func (s *Service) explain(ctx context.Context, target Target, err error) error {
 		code := strings.ToLower(strings.TrimPrefix(cause.String(), "CAUSE_"))
 		return fault.New(kindOf(cause, answer.Code()), code, "%s", answer.Message())
 	}
+	if answer != nil && answer.Code() == connect.CodeUnimplemented {
+		return errOldAgent()
+	}
 	if sb, readErr := s.fleet.Sandbox(ctx, tenants.System(target.Caller.Tenant), target.Sandbox); readErr == nil && sb.State != fleet.Running {
 		f := fault.New(fault.Conflict, "sandbox_"+string(sb.State), "the sandbox became %s during the call", sb.State)
 		return f.Because(errors.Join(errInterrupted, err))
 	}
 	return fault.New(fault.Guest, "guest_unreachable", "the connection to the sandbox broke, or its agent did not answer").Because(errors.Join(errInterrupted, err)).Retry()
+}
+
+func errOldAgent() error {
+	return fault.New(fault.Conflict, "agent_too_old", "this sandbox was started by an older Paddock, and its agent cannot do this; create a new sandbox")
 }
 
 // errInterrupted marks a failure after which nobody knows whether the guest acted.

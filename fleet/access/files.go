@@ -18,6 +18,8 @@ const MaxStall = 5 * time.Minute
 // File names a file, and the user whose permissions apply.
 type File struct {
 	Path, User string
+	// Privileged lifts the user's file permissions. What is made is still that user's.
+	Privileged bool
 }
 
 func (f File) visit(target Target, action string, audited bool) visit {
@@ -31,34 +33,74 @@ func checkPath(field, path string) error {
 	return tenants.CheckText(field, path, guestpb.MaxPathBytes)
 }
 
-// Download is a file's contents. It yields exactly Size bytes, or fails. Close it.
-type Download struct {
-	io.ReadCloser
-	Size int64
-}
+// Download is a file from Offset to its end. It yields exactly Size bytes, or fails. Close it.
+type Download = guestclient.Tail
 
 // Read streams a file.
 func (s *Service) Read(ctx context.Context, target Target, file File) (Download, error) {
+	return s.ReadFrom(ctx, target, file, 0)
+}
+
+// ReadFrom streams a file from an offset, which if negative counts from the end.
+// An old agent starts at 0 regardless.
+func (s *Service) ReadFrom(ctx context.Context, target Target, file File, offset int64) (Download, error) {
 	return enter(ctx, s, file.visit(target, "file.download", true), func(ctx context.Context, agent *guestclient.Client, _ string) (Download, error) {
 		ctx, watch := watchProgress(ctx)
-		body, size, err := agent.ReadFile(ctx, file.Path, file.User)
+		tail, err := agent.ReadFrom(ctx, guestclient.File(file), offset)
 		if err != nil {
 			watch.Close()
 			return Download{}, err
 		}
-		watch.source = body
-		return Download{watch, size}, nil
+		watch.source, tail.ReadCloser = tail.ReadCloser, watch
+		return tail, nil
 	})
 }
 
 // Write makes or replaces a file, whole or not at all. A mode of 0 is the default.
 func (s *Service) Write(ctx context.Context, target Target, file File, mode uint32, body io.Reader) (*guestpb.Entry, error) {
-	return enter(ctx, s, file.visit(target, "file.write", true), func(ctx context.Context, agent *guestclient.Client, _ string) (*guestpb.Entry, error) {
+	return s.WriteWith(ctx, target, file, mode, nil, body)
+}
+
+// WriteWith is Write with extended attributes, whose names start with "user.".
+func (s *Service) WriteWith(ctx context.Context, target Target, file File, mode uint32, attributes map[string]string, body io.Reader) (*guestpb.Entry, error) {
+	v := file.visit(target, "file.write", true)
+	size := 0
+	for name, value := range attributes {
+		size += len(name) + len(value)
+	}
+	if size > guestpb.MaxAttributeBytes {
+		v.invalid = fault.Invalidf("a file's metadata can be at most %d bytes", guestpb.MaxAttributeBytes)
+	}
+	return upload(ctx, s, v, body, func(ctx context.Context, agent *guestclient.Client, body io.Reader) (*guestpb.Entry, error) {
+		if len(attributes) > 0 {
+			if err := requireVersion(ctx, agent, 2); err != nil {
+				return nil, err
+			}
+		}
+		return agent.WriteWith(ctx, guestclient.File(file), mode, attributes, body)
+	})
+}
+
+func upload(ctx context.Context, s *Service, v visit, body io.Reader,
+	send func(context.Context, *guestclient.Client, io.Reader) (*guestpb.Entry, error),
+) (*guestpb.Entry, error) {
+	return enter(ctx, s, v, func(ctx context.Context, agent *guestclient.Client, _ string) (*guestpb.Entry, error) {
 		ctx, watch := watchProgress(ctx)
 		defer watch.Close()
 		watch.source = io.NopCloser(body)
-		return agent.WriteFile(ctx, file.Path, file.User, mode, struct{ io.Reader }{watch}) // not to be closed before the reply
+		return send(ctx, agent, struct{ io.Reader }{watch}) // not to be closed before the reply
 	})
+}
+
+// requireVersion comes before a request with a field that an older agent would ignore.
+func requireVersion(ctx context.Context, agent guestpb.GuestClient, version uint32) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	status, err := agent.Status(ctx, &guestpb.StatusRequest{})
+	if err == nil && status.GetVersion() < version {
+		return errOldAgent()
+	}
+	return err
 }
 
 // progress is a reader that cancels its transfer after MaxStall without a read.
@@ -89,7 +131,7 @@ func (p *progress) Close() error {
 
 // Stat describes a file, without following a final symbolic link.
 func (s *Service) Stat(ctx context.Context, target Target, file File) (*guestpb.Entry, error) {
-	return call(ctx, s, file.visit(target, "file.stat", false), &guestpb.StatRequest{Path: file.Path, User: file.User}, guestpb.GuestClient.Stat)
+	return call(ctx, s, file.visit(target, "file.stat", false), &guestpb.StatRequest{Path: file.Path, User: file.User, Privileged: file.Privileged}, guestpb.GuestClient.Stat)
 }
 
 // List returns a page of a folder, in order of name.
@@ -97,30 +139,24 @@ func (s *Service) List(ctx context.Context, target Target, folder File, page ten
 	v := folder.visit(target, "file.list", false)
 	size, err := tenants.PageSize(page.Limit)
 	v.invalid = cmp.Or(v.invalid, err, tenants.CheckText("cursor", page.Cursor, guestpb.MaxPathBytes))
-	return call(ctx, s, v, &guestpb.ListRequest{Path: folder.Path, User: folder.User, Limit: uint32(size), Cursor: page.Cursor}, guestpb.GuestClient.List)
+	return call(ctx, s, v, &guestpb.ListRequest{Path: folder.Path, User: folder.User, Privileged: folder.Privileged, Limit: uint32(size), Cursor: page.Cursor}, guestpb.GuestClient.List)
 }
 
 // MakeDir makes a folder and its parents.
 func (s *Service) MakeDir(ctx context.Context, target Target, folder File) (*guestpb.Entry, error) {
-	return call(ctx, s, folder.visit(target, "file.mkdir", true), &guestpb.MakeDirRequest{Path: folder.Path, User: folder.User}, guestpb.GuestClient.MakeDir)
+	return call(ctx, s, folder.visit(target, "file.mkdir", true), &guestpb.MakeDirRequest{Path: folder.Path, User: folder.User, Privileged: folder.Privileged}, guestpb.GuestClient.MakeDir)
 }
 
 // Move renames a file or folder.
 func (s *Service) Move(ctx context.Context, target Target, from File, to string) (*guestpb.Entry, error) {
 	v := from.visit(target, "file.move", true)
 	v.invalid = cmp.Or(v.invalid, checkPath("to", to))
-	return call(ctx, s, v, &guestpb.MoveRequest{Source: from.Path, Destination: to, User: from.User}, guestpb.GuestClient.Move)
+	return call(ctx, s, v, &guestpb.MoveRequest{Source: from.Path, Destination: to, User: from.User, Privileged: from.Privileged}, guestpb.GuestClient.Move)
 }
 
 // Remove deletes a file or an empty folder, or with recursive any folder.
 func (s *Service) Remove(ctx context.Context, target Target, file File, recursive bool) error {
-	request := &guestpb.RemoveRequest{Path: file.Path, User: file.User, Recursive: recursive}
+	request := &guestpb.RemoveRequest{Path: file.Path, User: file.User, Privileged: file.Privileged, Recursive: recursive}
 	_, err := call(ctx, s, file.visit(target, "file.remove", true), request, guestpb.GuestClient.Remove)
 	return err
-}
-
-// Watch streams the changes in a folder, from its return on.
-func (s *Service) Watch(ctx context.Context, target Target, folder File, recursive bool) (*Stream[guestpb.WatchEvent], error) {
-	request := &guestpb.WatchRequest{Path: folder.Path, User: folder.User, Recursive: recursive}
-	return stream(ctx, s, folder.visit(target, "file.watch", false), request, guestpb.GuestClient.Watch)
 }

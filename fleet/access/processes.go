@@ -26,17 +26,33 @@ type Started struct {
 
 // Start starts a process that outlives the call. It sets the request's ID.
 func (s *Service) Start(ctx context.Context, target Target, request *guestpb.StartRequest) (Started, error) {
-	v := visit{Target: target, action: "process.start", audited: true, repeatable: true, invalid: checkCommand(request)}
-	if request.GetPty() != nil {
-		v.action = "terminal.start"
-	}
-	return enter(ctx, s, v, func(ctx context.Context, agent *guestclient.Client, ref string) (Started, error) {
+	return enter(ctx, s, starting(target, request), func(ctx context.Context, agent *guestclient.Client, ref string) (Started, error) {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		request.Id, request.ReaderGraceMs = ref, uint64(readerGrace.Milliseconds())
 		reply, err := agent.Start(ctx, request)
 		return Started{ID: id.Process(ref), PID: int(reply.GetPid())}, err
 	})
+}
+
+// Run is Start and then Events in one call to the agent. The process outlives the stream.
+func (s *Service) Run(ctx context.Context, target Target, request *guestpb.StartRequest) (*Stream[guestpb.Event], error) {
+	request.Id = string(id.New[id.Process]())
+	return stream(ctx, s, starting(Target{Caller: target.Caller, Sandbox: target.Sandbox}, request), request, guestpb.GuestClient.Run)
+}
+
+func starting(target Target, request *guestpb.StartRequest) visit {
+	v := visit{Target: target, action: "process.start", audited: true, repeatable: true, invalid: checkCommand(request)}
+	if request.GetPty() != nil {
+		v.action = "terminal.start"
+	}
+	return v
+}
+
+// Running is Processes without those that have ended.
+func (s *Service) Running(ctx context.Context, target Target) ([]*guestpb.Process, error) {
+	reply, err := call(ctx, s, visit{Target: target, action: "process.list"}, &guestpb.ListProcessesRequest{Running: true}, guestpb.GuestClient.ListProcesses)
+	return slices.DeleteFunc(reply.GetProcesses(), func(p *guestpb.Process) bool { return !id.Process(p.GetId()).Valid() || p.GetExit() != nil }), err
 }
 
 // Processes lists the running and recently ended processes that the API started, oldest first.

@@ -14,6 +14,8 @@ import (
 // Stream is a stream of an agent's messages. It is silent while its sandbox is
 // paused, and ends with the context that opened it. Close it.
 type Stream[T any] struct {
+	First *T // the message that says that the stream has started
+
 	messages *connect.ServerStreamForClient[T]
 	explain  func(error) error
 }
@@ -32,7 +34,7 @@ func stream[Request, T any](ctx context.Context, s *Service, v visit, request *R
 			defer messages.Close()
 			return nil, cmp.Or(messages.Err(), io.ErrUnexpectedEOF)
 		}
-		return &Stream[T]{messages, func(err error) error { return s.explain(ctx, v.Target, err) }}, nil
+		return &Stream[T]{messages.Msg(), messages, func(err error) error { return s.explain(ctx, v.Target, err) }}, nil
 	})
 }
 

@@ -54,7 +54,7 @@ func (c Cause) code() connect.Code {
 	case Cause_CAUSE_DISK_FULL, Cause_CAUSE_TOO_MANY_PROCESSES, Cause_CAUSE_OUT_OF_MEMORY,
 		Cause_CAUSE_STDIN_FULL, Cause_CAUSE_TOO_MANY_WATCHES:
 		return connect.CodeResourceExhausted
-	case Cause_CAUSE_NO_SUCH_PROCESS, Cause_CAUSE_NO_SUCH_FILE:
+	case Cause_CAUSE_NO_SUCH_PROCESS, Cause_CAUSE_NO_SUCH_FILE, Cause_CAUSE_NO_SUCH_WATCHER:
 		return connect.CodeNotFound
 	case Cause_CAUSE_PROCESS_EXITED, Cause_CAUSE_STDIN_CLOSED, Cause_CAUSE_NO_PTY,
 		Cause_CAUSE_DIRECTORY_NOT_EMPTY, Cause_CAUSE_FILE_SYSTEM:

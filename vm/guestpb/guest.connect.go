@@ -38,6 +38,8 @@ const (
 	GuestPrepareProcedure = "/paddock.guest.v1.Guest/Prepare"
 	// GuestSyncProcedure is the fully-qualified name of the Guest's Sync RPC.
 	GuestSyncProcedure = "/paddock.guest.v1.Guest/Sync"
+	// GuestMetricsProcedure is the fully-qualified name of the Guest's Metrics RPC.
+	GuestMetricsProcedure = "/paddock.guest.v1.Guest/Metrics"
 	// GuestStartProcedure is the fully-qualified name of the Guest's Start RPC.
 	GuestStartProcedure = "/paddock.guest.v1.Guest/Start"
 	// GuestRunProcedure is the fully-qualified name of the Guest's Run RPC.
@@ -68,16 +70,24 @@ const (
 	GuestRemoveProcedure = "/paddock.guest.v1.Guest/Remove"
 	// GuestWatchProcedure is the fully-qualified name of the Guest's Watch RPC.
 	GuestWatchProcedure = "/paddock.guest.v1.Guest/Watch"
+	// GuestCreateWatcherProcedure is the fully-qualified name of the Guest's CreateWatcher RPC.
+	GuestCreateWatcherProcedure = "/paddock.guest.v1.Guest/CreateWatcher"
+	// GuestPollWatcherProcedure is the fully-qualified name of the Guest's PollWatcher RPC.
+	GuestPollWatcherProcedure = "/paddock.guest.v1.Guest/PollWatcher"
+	// GuestRemoveWatcherProcedure is the fully-qualified name of the Guest's RemoveWatcher RPC.
+	GuestRemoveWatcherProcedure = "/paddock.guest.v1.Guest/RemoveWatcher"
 )
 
 // GuestClient is a client for the paddock.guest.v1.Guest service.
 type GuestClient interface {
-	// Status, Prepare and Sync do not count as activity.
+	// Status, Prepare, Sync and Metrics do not count as activity.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
 	// Prepare follows every restore, resume and fork, before any command. It is idempotent.
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
 	// Sync flushes the file systems.
 	Sync(context.Context, *SyncRequest) (*SyncResponse, error)
+	// Metrics returns the recent use of CPU, memory and disk.
+	Metrics(context.Context, *MetricsRequest) (*MetricsResponse, error)
 	// Start starts a process, unless one with the same id is running or retained.
 	Start(context.Context, *StartRequest) (*StartResponse, error)
 	// Run is Start and then Attach at offset 0, with nothing lost in between.
@@ -106,6 +116,11 @@ type GuestClient interface {
 	Remove(context.Context, *RemoveRequest) (*RemoveResponse, error)
 	// Watch reports changes in a folder until the caller hangs up or the folder goes.
 	Watch(context.Context, *WatchRequest) (*connect.ServerStreamForClient[WatchEvent], error)
+	// CreateWatcher starts a watch whose events wait in the guest for PollWatcher.
+	CreateWatcher(context.Context, *WatchRequest) (*Watcher, error)
+	// PollWatcher takes the events since the last poll.
+	PollWatcher(context.Context, *Watcher) (*PollWatcherResponse, error)
+	RemoveWatcher(context.Context, *Watcher) (*RemoveWatcherResponse, error)
 }
 
 // NewGuestClient constructs a client for the paddock.guest.v1.Guest service. By default, it uses
@@ -135,6 +150,12 @@ func NewGuestClient(httpClient connect.HTTPClient, baseURL string, opts ...conne
 			httpClient,
 			baseURL+GuestSyncProcedure,
 			connect.WithSchema(guestMethods.ByName("Sync")),
+			connect.WithClientOptions(opts...),
+		),
+		metrics: connect.NewClient[MetricsRequest, MetricsResponse](
+			httpClient,
+			baseURL+GuestMetricsProcedure,
+			connect.WithSchema(guestMethods.ByName("Metrics")),
 			connect.WithClientOptions(opts...),
 		),
 		start: connect.NewClient[StartRequest, StartResponse](
@@ -227,6 +248,24 @@ func NewGuestClient(httpClient connect.HTTPClient, baseURL string, opts ...conne
 			connect.WithSchema(guestMethods.ByName("Watch")),
 			connect.WithClientOptions(opts...),
 		),
+		createWatcher: connect.NewClient[WatchRequest, Watcher](
+			httpClient,
+			baseURL+GuestCreateWatcherProcedure,
+			connect.WithSchema(guestMethods.ByName("CreateWatcher")),
+			connect.WithClientOptions(opts...),
+		),
+		pollWatcher: connect.NewClient[Watcher, PollWatcherResponse](
+			httpClient,
+			baseURL+GuestPollWatcherProcedure,
+			connect.WithSchema(guestMethods.ByName("PollWatcher")),
+			connect.WithClientOptions(opts...),
+		),
+		removeWatcher: connect.NewClient[Watcher, RemoveWatcherResponse](
+			httpClient,
+			baseURL+GuestRemoveWatcherProcedure,
+			connect.WithSchema(guestMethods.ByName("RemoveWatcher")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
@@ -235,6 +274,7 @@ type guestClient struct {
 	status        *connect.Client[StatusRequest, StatusResponse]
 	prepare       *connect.Client[PrepareRequest, PrepareResponse]
 	sync          *connect.Client[SyncRequest, SyncResponse]
+	metrics       *connect.Client[MetricsRequest, MetricsResponse]
 	start         *connect.Client[StartRequest, StartResponse]
 	run           *connect.Client[StartRequest, Event]
 	attach        *connect.Client[AttachRequest, Event]
@@ -250,6 +290,9 @@ type guestClient struct {
 	move          *connect.Client[MoveRequest, Entry]
 	remove        *connect.Client[RemoveRequest, RemoveResponse]
 	watch         *connect.Client[WatchRequest, WatchEvent]
+	createWatcher *connect.Client[WatchRequest, Watcher]
+	pollWatcher   *connect.Client[Watcher, PollWatcherResponse]
+	removeWatcher *connect.Client[Watcher, RemoveWatcherResponse]
 }
 
 // Status calls paddock.guest.v1.Guest.Status.
@@ -273,6 +316,15 @@ func (c *guestClient) Prepare(ctx context.Context, req *PrepareRequest) (*Prepar
 // Sync calls paddock.guest.v1.Guest.Sync.
 func (c *guestClient) Sync(ctx context.Context, req *SyncRequest) (*SyncResponse, error) {
 	response, err := c.sync.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Metrics calls paddock.guest.v1.Guest.Metrics.
+func (c *guestClient) Metrics(ctx context.Context, req *MetricsRequest) (*MetricsResponse, error) {
+	response, err := c.metrics.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -402,14 +454,43 @@ func (c *guestClient) Watch(ctx context.Context, req *WatchRequest) (*connect.Se
 	return c.watch.CallServerStream(ctx, connect.NewRequest(req))
 }
 
+// CreateWatcher calls paddock.guest.v1.Guest.CreateWatcher.
+func (c *guestClient) CreateWatcher(ctx context.Context, req *WatchRequest) (*Watcher, error) {
+	response, err := c.createWatcher.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// PollWatcher calls paddock.guest.v1.Guest.PollWatcher.
+func (c *guestClient) PollWatcher(ctx context.Context, req *Watcher) (*PollWatcherResponse, error) {
+	response, err := c.pollWatcher.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// RemoveWatcher calls paddock.guest.v1.Guest.RemoveWatcher.
+func (c *guestClient) RemoveWatcher(ctx context.Context, req *Watcher) (*RemoveWatcherResponse, error) {
+	response, err := c.removeWatcher.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // GuestHandler is an implementation of the paddock.guest.v1.Guest service.
 type GuestHandler interface {
-	// Status, Prepare and Sync do not count as activity.
+	// Status, Prepare, Sync and Metrics do not count as activity.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
 	// Prepare follows every restore, resume and fork, before any command. It is idempotent.
 	Prepare(context.Context, *PrepareRequest) (*PrepareResponse, error)
 	// Sync flushes the file systems.
 	Sync(context.Context, *SyncRequest) (*SyncResponse, error)
+	// Metrics returns the recent use of CPU, memory and disk.
+	Metrics(context.Context, *MetricsRequest) (*MetricsResponse, error)
 	// Start starts a process, unless one with the same id is running or retained.
 	Start(context.Context, *StartRequest) (*StartResponse, error)
 	// Run is Start and then Attach at offset 0, with nothing lost in between.
@@ -438,6 +519,11 @@ type GuestHandler interface {
 	Remove(context.Context, *RemoveRequest) (*RemoveResponse, error)
 	// Watch reports changes in a folder until the caller hangs up or the folder goes.
 	Watch(context.Context, *WatchRequest, *connect.ServerStream[WatchEvent]) error
+	// CreateWatcher starts a watch whose events wait in the guest for PollWatcher.
+	CreateWatcher(context.Context, *WatchRequest) (*Watcher, error)
+	// PollWatcher takes the events since the last poll.
+	PollWatcher(context.Context, *Watcher) (*PollWatcherResponse, error)
+	RemoveWatcher(context.Context, *Watcher) (*RemoveWatcherResponse, error)
 }
 
 // NewGuestHandler builds an HTTP handler from the service implementation. It returns the path on
@@ -463,6 +549,12 @@ func NewGuestHandler(svc GuestHandler, opts ...connect.HandlerOption) (string, h
 		GuestSyncProcedure,
 		svc.Sync,
 		connect.WithSchema(guestMethods.ByName("Sync")),
+		connect.WithHandlerOptions(opts...),
+	)
+	guestMetricsHandler := connect.NewUnaryHandlerSimple(
+		GuestMetricsProcedure,
+		svc.Metrics,
+		connect.WithSchema(guestMethods.ByName("Metrics")),
 		connect.WithHandlerOptions(opts...),
 	)
 	guestStartHandler := connect.NewUnaryHandlerSimple(
@@ -555,6 +647,24 @@ func NewGuestHandler(svc GuestHandler, opts ...connect.HandlerOption) (string, h
 		connect.WithSchema(guestMethods.ByName("Watch")),
 		connect.WithHandlerOptions(opts...),
 	)
+	guestCreateWatcherHandler := connect.NewUnaryHandlerSimple(
+		GuestCreateWatcherProcedure,
+		svc.CreateWatcher,
+		connect.WithSchema(guestMethods.ByName("CreateWatcher")),
+		connect.WithHandlerOptions(opts...),
+	)
+	guestPollWatcherHandler := connect.NewUnaryHandlerSimple(
+		GuestPollWatcherProcedure,
+		svc.PollWatcher,
+		connect.WithSchema(guestMethods.ByName("PollWatcher")),
+		connect.WithHandlerOptions(opts...),
+	)
+	guestRemoveWatcherHandler := connect.NewUnaryHandlerSimple(
+		GuestRemoveWatcherProcedure,
+		svc.RemoveWatcher,
+		connect.WithSchema(guestMethods.ByName("RemoveWatcher")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/paddock.guest.v1.Guest/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case GuestStatusProcedure:
@@ -563,6 +673,8 @@ func NewGuestHandler(svc GuestHandler, opts ...connect.HandlerOption) (string, h
 			guestPrepareHandler.ServeHTTP(w, r)
 		case GuestSyncProcedure:
 			guestSyncHandler.ServeHTTP(w, r)
+		case GuestMetricsProcedure:
+			guestMetricsHandler.ServeHTTP(w, r)
 		case GuestStartProcedure:
 			guestStartHandler.ServeHTTP(w, r)
 		case GuestRunProcedure:
@@ -593,6 +705,12 @@ func NewGuestHandler(svc GuestHandler, opts ...connect.HandlerOption) (string, h
 			guestRemoveHandler.ServeHTTP(w, r)
 		case GuestWatchProcedure:
 			guestWatchHandler.ServeHTTP(w, r)
+		case GuestCreateWatcherProcedure:
+			guestCreateWatcherHandler.ServeHTTP(w, r)
+		case GuestPollWatcherProcedure:
+			guestPollWatcherHandler.ServeHTTP(w, r)
+		case GuestRemoveWatcherProcedure:
+			guestRemoveWatcherHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -612,6 +730,10 @@ func (UnimplementedGuestHandler) Prepare(context.Context, *PrepareRequest) (*Pre
 
 func (UnimplementedGuestHandler) Sync(context.Context, *SyncRequest) (*SyncResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.guest.v1.Guest.Sync is not implemented"))
+}
+
+func (UnimplementedGuestHandler) Metrics(context.Context, *MetricsRequest) (*MetricsResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.guest.v1.Guest.Metrics is not implemented"))
 }
 
 func (UnimplementedGuestHandler) Start(context.Context, *StartRequest) (*StartResponse, error) {
@@ -672,4 +794,16 @@ func (UnimplementedGuestHandler) Remove(context.Context, *RemoveRequest) (*Remov
 
 func (UnimplementedGuestHandler) Watch(context.Context, *WatchRequest, *connect.ServerStream[WatchEvent]) error {
 	return connect.NewError(connect.CodeUnimplemented, errors.New("paddock.guest.v1.Guest.Watch is not implemented"))
+}
+
+func (UnimplementedGuestHandler) CreateWatcher(context.Context, *WatchRequest) (*Watcher, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.guest.v1.Guest.CreateWatcher is not implemented"))
+}
+
+func (UnimplementedGuestHandler) PollWatcher(context.Context, *Watcher) (*PollWatcherResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.guest.v1.Guest.PollWatcher is not implemented"))
+}
+
+func (UnimplementedGuestHandler) RemoveWatcher(context.Context, *Watcher) (*RemoveWatcherResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.guest.v1.Guest.RemoveWatcher is not implemented"))
 }

@@ -236,6 +236,7 @@ const (
 	Cause_CAUSE_DIRECTORY_NOT_EMPTY Cause = 18 // FailedPrecondition
 	Cause_CAUSE_FILE_SYSTEM         Cause = 19 // FailedPrecondition: any other refusal by the file system
 	Cause_CAUSE_TOO_MANY_WATCHES    Cause = 20 // ResourceExhausted
+	Cause_CAUSE_NO_SUCH_WATCHER     Cause = 21 // NotFound
 )
 
 // Enum value maps for Cause.
@@ -262,6 +263,7 @@ var (
 		18: "CAUSE_DIRECTORY_NOT_EMPTY",
 		19: "CAUSE_FILE_SYSTEM",
 		20: "CAUSE_TOO_MANY_WATCHES",
+		21: "CAUSE_NO_SUCH_WATCHER",
 	}
 	Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED":         0,
@@ -285,6 +287,7 @@ var (
 		"CAUSE_DIRECTORY_NOT_EMPTY": 18,
 		"CAUSE_FILE_SYSTEM":         19,
 		"CAUSE_TOO_MANY_WATCHES":    20,
+		"CAUSE_NO_SUCH_WATCHER":     21,
 	}
 )
 
@@ -427,8 +430,10 @@ type PrepareRequest struct {
 	Env *Environment `protobuf:"bytes,4,opt,name=env,proto3" json:"env,omitempty"`
 	// Close every other connection from the host. They are stale after a restore.
 	DropConnections bool `protobuf:"varint,5,opt,name=drop_connections,json=dropConnections,proto3" json:"drop_connections,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// If present, replaces the defaults. They last until the next boot.
+	Defaults      *Defaults `protobuf:"bytes,6,opt,name=defaults,proto3" json:"defaults,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PrepareRequest) Reset() {
@@ -496,6 +501,68 @@ func (x *PrepareRequest) GetDropConnections() bool {
 	return false
 }
 
+func (x *PrepareRequest) GetDefaults() *Defaults {
+	if x != nil {
+		return x.Defaults
+	}
+	return nil
+}
+
+// Defaults serve the processes and file calls that name no user or folder.
+type Defaults struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in StartRequest. Empty is "user".
+	User string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	// An absolute path. Empty is the home of whichever user acts.
+	Cwd           string `protobuf:"bytes,2,opt,name=cwd,proto3" json:"cwd,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Defaults) Reset() {
+	*x = Defaults{}
+	mi := &file_vm_guestpb_guest_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Defaults) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Defaults) ProtoMessage() {}
+
+func (x *Defaults) ProtoReflect() protoreflect.Message {
+	mi := &file_vm_guestpb_guest_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Defaults.ProtoReflect.Descriptor instead.
+func (*Defaults) Descriptor() ([]byte, []int) {
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Defaults) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Defaults) GetCwd() string {
+	if x != nil {
+		return x.Cwd
+	}
+	return ""
+}
+
 type Environment struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Vars          map[string]string      `protobuf:"bytes,1,rep,name=vars,proto3" json:"vars,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -505,7 +572,7 @@ type Environment struct {
 
 func (x *Environment) Reset() {
 	*x = Environment{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[3]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -517,7 +584,7 @@ func (x *Environment) String() string {
 func (*Environment) ProtoMessage() {}
 
 func (x *Environment) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[3]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -530,7 +597,7 @@ func (x *Environment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Environment.ProtoReflect.Descriptor instead.
 func (*Environment) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{3}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Environment) GetVars() map[string]string {
@@ -548,7 +615,7 @@ type PrepareResponse struct {
 
 func (x *PrepareResponse) Reset() {
 	*x = PrepareResponse{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[4]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -560,7 +627,7 @@ func (x *PrepareResponse) String() string {
 func (*PrepareResponse) ProtoMessage() {}
 
 func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[4]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -573,7 +640,7 @@ func (x *PrepareResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PrepareResponse.ProtoReflect.Descriptor instead.
 func (*PrepareResponse) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{4}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{5}
 }
 
 type SyncRequest struct {
@@ -584,7 +651,7 @@ type SyncRequest struct {
 
 func (x *SyncRequest) Reset() {
 	*x = SyncRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[5]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -596,7 +663,7 @@ func (x *SyncRequest) String() string {
 func (*SyncRequest) ProtoMessage() {}
 
 func (x *SyncRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[5]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -609,7 +676,7 @@ func (x *SyncRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncRequest.ProtoReflect.Descriptor instead.
 func (*SyncRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{5}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{6}
 }
 
 type SyncResponse struct {
@@ -620,7 +687,7 @@ type SyncResponse struct {
 
 func (x *SyncResponse) Reset() {
 	*x = SyncResponse{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[6]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -632,7 +699,7 @@ func (x *SyncResponse) String() string {
 func (*SyncResponse) ProtoMessage() {}
 
 func (x *SyncResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[6]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -645,7 +712,199 @@ func (x *SyncResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SyncResponse.ProtoReflect.Descriptor instead.
 func (*SyncResponse) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{6}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{7}
+}
+
+type MetricsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Leave out the samples taken before this time.
+	SinceUnixNanos int64 `protobuf:"varint,1,opt,name=since_unix_nanos,json=sinceUnixNanos,proto3" json:"since_unix_nanos,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *MetricsRequest) Reset() {
+	*x = MetricsRequest{}
+	mi := &file_vm_guestpb_guest_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MetricsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MetricsRequest) ProtoMessage() {}
+
+func (x *MetricsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_vm_guestpb_guest_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MetricsRequest.ProtoReflect.Descriptor instead.
+func (*MetricsRequest) Descriptor() ([]byte, []int) {
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *MetricsRequest) GetSinceUnixNanos() int64 {
+	if x != nil {
+		return x.SinceUnixNanos
+	}
+	return 0
+}
+
+type MetricsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first. The last is taken for this call.
+	Samples       []*Sample `protobuf:"bytes,1,rep,name=samples,proto3" json:"samples,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MetricsResponse) Reset() {
+	*x = MetricsResponse{}
+	mi := &file_vm_guestpb_guest_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MetricsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MetricsResponse) ProtoMessage() {}
+
+func (x *MetricsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_vm_guestpb_guest_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MetricsResponse.ProtoReflect.Descriptor instead.
+func (*MetricsResponse) Descriptor() ([]byte, []int) {
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *MetricsResponse) GetSamples() []*Sample {
+	if x != nil {
+		return x.Samples
+	}
+	return nil
+}
+
+type Sample struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	UnixNanos int64                  `protobuf:"varint,1,opt,name=unix_nanos,json=unixNanos,proto3" json:"unix_nanos,omitempty"`
+	CpuCount  uint32                 `protobuf:"varint,2,opt,name=cpu_count,json=cpuCount,proto3" json:"cpu_count,omitempty"`
+	// Of all CPUs together since the sample before, from 0 to 100.
+	CpuUsedPercent   float32 `protobuf:"fixed32,3,opt,name=cpu_used_percent,json=cpuUsedPercent,proto3" json:"cpu_used_percent,omitempty"`
+	MemoryTotalBytes uint64  `protobuf:"varint,4,opt,name=memory_total_bytes,json=memoryTotalBytes,proto3" json:"memory_total_bytes,omitempty"`
+	// What could not be given to a new program.
+	MemoryUsedBytes  uint64 `protobuf:"varint,5,opt,name=memory_used_bytes,json=memoryUsedBytes,proto3" json:"memory_used_bytes,omitempty"`
+	MemoryCacheBytes uint64 `protobuf:"varint,6,opt,name=memory_cache_bytes,json=memoryCacheBytes,proto3" json:"memory_cache_bytes,omitempty"`
+	DiskTotalBytes   uint64 `protobuf:"varint,7,opt,name=disk_total_bytes,json=diskTotalBytes,proto3" json:"disk_total_bytes,omitempty"`
+	DiskUsedBytes    uint64 `protobuf:"varint,8,opt,name=disk_used_bytes,json=diskUsedBytes,proto3" json:"disk_used_bytes,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Sample) Reset() {
+	*x = Sample{}
+	mi := &file_vm_guestpb_guest_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Sample) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Sample) ProtoMessage() {}
+
+func (x *Sample) ProtoReflect() protoreflect.Message {
+	mi := &file_vm_guestpb_guest_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Sample.ProtoReflect.Descriptor instead.
+func (*Sample) Descriptor() ([]byte, []int) {
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Sample) GetUnixNanos() int64 {
+	if x != nil {
+		return x.UnixNanos
+	}
+	return 0
+}
+
+func (x *Sample) GetCpuCount() uint32 {
+	if x != nil {
+		return x.CpuCount
+	}
+	return 0
+}
+
+func (x *Sample) GetCpuUsedPercent() float32 {
+	if x != nil {
+		return x.CpuUsedPercent
+	}
+	return 0
+}
+
+func (x *Sample) GetMemoryTotalBytes() uint64 {
+	if x != nil {
+		return x.MemoryTotalBytes
+	}
+	return 0
+}
+
+func (x *Sample) GetMemoryUsedBytes() uint64 {
+	if x != nil {
+		return x.MemoryUsedBytes
+	}
+	return 0
+}
+
+func (x *Sample) GetMemoryCacheBytes() uint64 {
+	if x != nil {
+		return x.MemoryCacheBytes
+	}
+	return 0
+}
+
+func (x *Sample) GetDiskTotalBytes() uint64 {
+	if x != nil {
+		return x.DiskTotalBytes
+	}
+	return 0
+}
+
+func (x *Sample) GetDiskUsedBytes() uint64 {
+	if x != nil {
+		return x.DiskUsedBytes
+	}
+	return 0
 }
 
 type StartRequest struct {
@@ -656,9 +915,9 @@ type StartRequest struct {
 	Command string `protobuf:"bytes,2,opt,name=command,proto3" json:"command,omitempty"`
 	// A program, looked up in PATH, and its arguments.
 	Argv []string `protobuf:"bytes,3,rep,name=argv,proto3" json:"argv,omitempty"`
-	// A name or number, with an optional ":group". The default is "user".
+	// A name or number, with an optional ":group". See Defaults.
 	User string `protobuf:"bytes,4,opt,name=user,proto3" json:"user,omitempty"`
-	// The default is the user's home.
+	// See Defaults.
 	Cwd string `protobuf:"bytes,5,opt,name=cwd,proto3" json:"cwd,omitempty"`
 	// Laid over the sandbox's environment.
 	Env map[string]string `protobuf:"bytes,6,rep,name=env,proto3" json:"env,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -673,14 +932,16 @@ type StartRequest struct {
 	// Count the process as having a reader at offset 0 for this long, or until one attaches.
 	ReaderGraceMs uint64 `protobuf:"varint,11,opt,name=reader_grace_ms,json=readerGraceMs,proto3" json:"reader_grace_ms,omitempty"`
 	// A free label, returned in Process: up to MaxIDBytes bytes.
-	Tag           string `protobuf:"bytes,12,opt,name=tag,proto3" json:"tag,omitempty"`
+	Tag string `protobuf:"bytes,12,opt,name=tag,proto3" json:"tag,omitempty"`
+	// An argv that starts with /bin/bash gets the shell that a command would.
+	AnyShell      bool `protobuf:"varint,13,opt,name=any_shell,json=anyShell,proto3" json:"any_shell,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StartRequest) Reset() {
 	*x = StartRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[7]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -692,7 +953,7 @@ func (x *StartRequest) String() string {
 func (*StartRequest) ProtoMessage() {}
 
 func (x *StartRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[7]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -705,7 +966,7 @@ func (x *StartRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartRequest.ProtoReflect.Descriptor instead.
 func (*StartRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{7}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StartRequest) GetId() string {
@@ -792,6 +1053,13 @@ func (x *StartRequest) GetTag() string {
 	return ""
 }
 
+func (x *StartRequest) GetAnyShell() bool {
+	if x != nil {
+		return x.AnyShell
+	}
+	return false
+}
+
 type PtySize struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Cols          uint32                 `protobuf:"varint,1,opt,name=cols,proto3" json:"cols,omitempty"`
@@ -802,7 +1070,7 @@ type PtySize struct {
 
 func (x *PtySize) Reset() {
 	*x = PtySize{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[8]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -814,7 +1082,7 @@ func (x *PtySize) String() string {
 func (*PtySize) ProtoMessage() {}
 
 func (x *PtySize) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[8]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -827,7 +1095,7 @@ func (x *PtySize) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PtySize.ProtoReflect.Descriptor instead.
 func (*PtySize) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{8}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PtySize) GetCols() uint32 {
@@ -853,7 +1121,7 @@ type StartResponse struct {
 
 func (x *StartResponse) Reset() {
 	*x = StartResponse{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[9]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -865,7 +1133,7 @@ func (x *StartResponse) String() string {
 func (*StartResponse) ProtoMessage() {}
 
 func (x *StartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[9]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -878,7 +1146,7 @@ func (x *StartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartResponse.ProtoReflect.Descriptor instead.
 func (*StartResponse) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{9}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StartResponse) GetPid() uint32 {
@@ -899,7 +1167,7 @@ type AttachRequest struct {
 
 func (x *AttachRequest) Reset() {
 	*x = AttachRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[10]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -911,7 +1179,7 @@ func (x *AttachRequest) String() string {
 func (*AttachRequest) ProtoMessage() {}
 
 func (x *AttachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[10]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -924,7 +1192,7 @@ func (x *AttachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
 func (*AttachRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{10}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AttachRequest) GetId() string {
@@ -961,7 +1229,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[11]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1241,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[11]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1254,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{11}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Event) GetOffset() uint64 {
@@ -1108,7 +1376,7 @@ type Started struct {
 
 func (x *Started) Reset() {
 	*x = Started{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[12]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1120,7 +1388,7 @@ func (x *Started) String() string {
 func (*Started) ProtoMessage() {}
 
 func (x *Started) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[12]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1133,7 +1401,7 @@ func (x *Started) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Started.ProtoReflect.Descriptor instead.
 func (*Started) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{12}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Started) GetPid() uint32 {
@@ -1153,7 +1421,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[13]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1165,7 +1433,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[13]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1178,7 +1446,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{13}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Gap) GetBytes() uint64 {
@@ -1196,7 +1464,7 @@ type Keepalive struct {
 
 func (x *Keepalive) Reset() {
 	*x = Keepalive{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[14]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1208,7 +1476,7 @@ func (x *Keepalive) String() string {
 func (*Keepalive) ProtoMessage() {}
 
 func (x *Keepalive) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[14]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1221,7 +1489,7 @@ func (x *Keepalive) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Keepalive.ProtoReflect.Descriptor instead.
 func (*Keepalive) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{14}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{18}
 }
 
 type Exit struct {
@@ -1237,7 +1505,7 @@ type Exit struct {
 
 func (x *Exit) Reset() {
 	*x = Exit{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[15]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1249,7 +1517,7 @@ func (x *Exit) String() string {
 func (*Exit) ProtoMessage() {}
 
 func (x *Exit) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[15]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1262,7 +1530,7 @@ func (x *Exit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Exit.ProtoReflect.Descriptor instead.
 func (*Exit) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{15}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Exit) GetExitCode() int32 {
@@ -1298,7 +1566,7 @@ type InputRequest struct {
 
 func (x *InputRequest) Reset() {
 	*x = InputRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[16]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1310,7 +1578,7 @@ func (x *InputRequest) String() string {
 func (*InputRequest) ProtoMessage() {}
 
 func (x *InputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[16]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1323,7 +1591,7 @@ func (x *InputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputRequest.ProtoReflect.Descriptor instead.
 func (*InputRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{16}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *InputRequest) GetId() string {
@@ -1355,7 +1623,7 @@ type InputResponse struct {
 
 func (x *InputResponse) Reset() {
 	*x = InputResponse{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[17]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1367,7 +1635,7 @@ func (x *InputResponse) String() string {
 func (*InputResponse) ProtoMessage() {}
 
 func (x *InputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[17]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1380,7 +1648,7 @@ func (x *InputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputResponse.ProtoReflect.Descriptor instead.
 func (*InputResponse) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{17}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{21}
 }
 
 type SignalRequest struct {
@@ -1394,7 +1662,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[18]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1406,7 +1674,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[18]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1419,7 +1687,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{18}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *SignalRequest) GetId() string {
@@ -1444,7 +1712,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[19]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1456,7 +1724,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[19]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1469,7 +1737,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{19}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{23}
 }
 
 type KillRequest struct {
@@ -1481,7 +1749,7 @@ type KillRequest struct {
 
 func (x *KillRequest) Reset() {
 	*x = KillRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[20]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1493,7 +1761,7 @@ func (x *KillRequest) String() string {
 func (*KillRequest) ProtoMessage() {}
 
 func (x *KillRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[20]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1506,7 +1774,7 @@ func (x *KillRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillRequest.ProtoReflect.Descriptor instead.
 func (*KillRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{20}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *KillRequest) GetId() string {
@@ -1524,7 +1792,7 @@ type KillResponse struct {
 
 func (x *KillResponse) Reset() {
 	*x = KillResponse{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[21]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1804,7 @@ func (x *KillResponse) String() string {
 func (*KillResponse) ProtoMessage() {}
 
 func (x *KillResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[21]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1817,7 @@ func (x *KillResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KillResponse.ProtoReflect.Descriptor instead.
 func (*KillResponse) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{21}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{25}
 }
 
 type ResizeRequest struct {
@@ -1562,7 +1830,7 @@ type ResizeRequest struct {
 
 func (x *ResizeRequest) Reset() {
 	*x = ResizeRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[22]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1574,7 +1842,7 @@ func (x *ResizeRequest) String() string {
 func (*ResizeRequest) ProtoMessage() {}
 
 func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[22]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1587,7 +1855,7 @@ func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeRequest.ProtoReflect.Descriptor instead.
 func (*ResizeRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{22}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ResizeRequest) GetId() string {
@@ -1612,7 +1880,7 @@ type ResizeResponse struct {
 
 func (x *ResizeResponse) Reset() {
 	*x = ResizeResponse{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[23]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1624,7 +1892,7 @@ func (x *ResizeResponse) String() string {
 func (*ResizeResponse) ProtoMessage() {}
 
 func (x *ResizeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[23]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1637,18 +1905,20 @@ func (x *ResizeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeResponse.ProtoReflect.Descriptor instead.
 func (*ResizeResponse) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{23}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{27}
 }
 
 type ListProcessesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Leave out those that have exited. Version 1 ignores this.
+	Running       bool `protobuf:"varint,1,opt,name=running,proto3" json:"running,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListProcessesRequest) Reset() {
 	*x = ListProcessesRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[24]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1660,7 +1930,7 @@ func (x *ListProcessesRequest) String() string {
 func (*ListProcessesRequest) ProtoMessage() {}
 
 func (x *ListProcessesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[24]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1673,7 +1943,14 @@ func (x *ListProcessesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListProcessesRequest.ProtoReflect.Descriptor instead.
 func (*ListProcessesRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{24}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ListProcessesRequest) GetRunning() bool {
+	if x != nil {
+		return x.Running
+	}
+	return false
 }
 
 type ListProcessesResponse struct {
@@ -1686,7 +1963,7 @@ type ListProcessesResponse struct {
 
 func (x *ListProcessesResponse) Reset() {
 	*x = ListProcessesResponse{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[25]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1698,7 +1975,7 @@ func (x *ListProcessesResponse) String() string {
 func (*ListProcessesResponse) ProtoMessage() {}
 
 func (x *ListProcessesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[25]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1711,7 +1988,7 @@ func (x *ListProcessesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListProcessesResponse.ProtoReflect.Descriptor instead.
 func (*ListProcessesResponse) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{25}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListProcessesResponse) GetProcesses() []*Process {
@@ -1730,7 +2007,7 @@ type GetProcessRequest struct {
 
 func (x *GetProcessRequest) Reset() {
 	*x = GetProcessRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[26]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +2019,7 @@ func (x *GetProcessRequest) String() string {
 func (*GetProcessRequest) ProtoMessage() {}
 
 func (x *GetProcessRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[26]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +2032,7 @@ func (x *GetProcessRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetProcessRequest.ProtoReflect.Descriptor instead.
 func (*GetProcessRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{26}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetProcessRequest) GetId() string {
@@ -1790,7 +2067,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[27]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1802,7 +2079,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[27]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1815,7 +2092,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{27}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Process) GetId() string {
@@ -1925,14 +2202,17 @@ type Entry struct {
 	ModifiedUnixNanos int64  `protobuf:"varint,8,opt,name=modified_unix_nanos,json=modifiedUnixNanos,proto3" json:"modified_unix_nanos,omitempty"`
 	SymlinkTarget     string `protobuf:"bytes,9,opt,name=symlink_target,json=symlinkTarget,proto3" json:"symlink_target,omitempty"`
 	// What a symbolic link leads to; unspecified if it dangles.
-	TargetType    FileType `protobuf:"varint,10,opt,name=target_type,json=targetType,proto3,enum=paddock.guest.v1.FileType" json:"target_type,omitempty"`
+	TargetType FileType `protobuf:"varint,10,opt,name=target_type,json=targetType,proto3,enum=paddock.guest.v1.FileType" json:"target_type,omitempty"`
+	// Extended attributes in the namespace "user.", by their full names: those
+	// that fit in MaxAttributeBytes.
+	Attributes    map[string]string `protobuf:"bytes,11,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Entry) Reset() {
 	*x = Entry{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[28]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1944,7 +2224,7 @@ func (x *Entry) String() string {
 func (*Entry) ProtoMessage() {}
 
 func (x *Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[28]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1957,7 +2237,7 @@ func (x *Entry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Entry.ProtoReflect.Descriptor instead.
 func (*Entry) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{28}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Entry) GetName() string {
@@ -2030,17 +2310,25 @@ func (x *Entry) GetTargetType() FileType {
 	return FileType_FILE_TYPE_UNSPECIFIED
 }
 
+func (x *Entry) GetAttributes() map[string]string {
+	if x != nil {
+		return x.Attributes
+	}
+	return nil
+}
+
 type StatRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	User          string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	Privileged    bool                   `protobuf:"varint,3,opt,name=privileged,proto3" json:"privileged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatRequest) Reset() {
 	*x = StatRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[29]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2052,7 +2340,7 @@ func (x *StatRequest) String() string {
 func (*StatRequest) ProtoMessage() {}
 
 func (x *StatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[29]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2065,7 +2353,7 @@ func (x *StatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatRequest.ProtoReflect.Descriptor instead.
 func (*StatRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{29}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *StatRequest) GetPath() string {
@@ -2082,6 +2370,13 @@ func (x *StatRequest) GetUser() string {
 	return ""
 }
 
+func (x *StatRequest) GetPrivileged() bool {
+	if x != nil {
+		return x.Privileged
+	}
+	return false
+}
+
 type ListRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
@@ -2090,13 +2385,14 @@ type ListRequest struct {
 	Limit uint32 `protobuf:"varint,3,opt,name=limit,proto3" json:"limit,omitempty"`
 	// The next_cursor of the page before.
 	Cursor        string `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Privileged    bool   `protobuf:"varint,5,opt,name=privileged,proto3" json:"privileged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[30]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2108,7 +2404,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[30]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2121,7 +2417,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{30}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListRequest) GetPath() string {
@@ -2152,6 +2448,13 @@ func (x *ListRequest) GetCursor() string {
 	return ""
 }
 
+func (x *ListRequest) GetPrivileged() bool {
+	if x != nil {
+		return x.Privileged
+	}
+	return false
+}
+
 type ListResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Entries []*Entry               `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
@@ -2163,7 +2466,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[31]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2175,7 +2478,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[31]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2188,7 +2491,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{31}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ListResponse) GetEntries() []*Entry {
@@ -2211,13 +2514,14 @@ type MakeDirRequest struct {
 	User  string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
 	// 0 is 0755.
 	Mode          uint32 `protobuf:"varint,3,opt,name=mode,proto3" json:"mode,omitempty"`
+	Privileged    bool   `protobuf:"varint,4,opt,name=privileged,proto3" json:"privileged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MakeDirRequest) Reset() {
 	*x = MakeDirRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[32]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2229,7 +2533,7 @@ func (x *MakeDirRequest) String() string {
 func (*MakeDirRequest) ProtoMessage() {}
 
 func (x *MakeDirRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[32]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2242,7 +2546,7 @@ func (x *MakeDirRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MakeDirRequest.ProtoReflect.Descriptor instead.
 func (*MakeDirRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{32}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *MakeDirRequest) GetPath() string {
@@ -2266,18 +2570,26 @@ func (x *MakeDirRequest) GetMode() uint32 {
 	return 0
 }
 
+func (x *MakeDirRequest) GetPrivileged() bool {
+	if x != nil {
+		return x.Privileged
+	}
+	return false
+}
+
 type MoveRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Source        string                 `protobuf:"bytes,1,opt,name=source,proto3" json:"source,omitempty"`
 	Destination   string                 `protobuf:"bytes,2,opt,name=destination,proto3" json:"destination,omitempty"`
 	User          string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	Privileged    bool                   `protobuf:"varint,4,opt,name=privileged,proto3" json:"privileged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *MoveRequest) Reset() {
 	*x = MoveRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[33]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2289,7 +2601,7 @@ func (x *MoveRequest) String() string {
 func (*MoveRequest) ProtoMessage() {}
 
 func (x *MoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[33]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2302,7 +2614,7 @@ func (x *MoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MoveRequest.ProtoReflect.Descriptor instead.
 func (*MoveRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{33}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *MoveRequest) GetSource() string {
@@ -2326,19 +2638,27 @@ func (x *MoveRequest) GetUser() string {
 	return ""
 }
 
+func (x *MoveRequest) GetPrivileged() bool {
+	if x != nil {
+		return x.Privileged
+	}
+	return false
+}
+
 type RemoveRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Path  string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
 	User  string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
 	// Needed for a folder that is not empty.
 	Recursive     bool `protobuf:"varint,3,opt,name=recursive,proto3" json:"recursive,omitempty"`
+	Privileged    bool `protobuf:"varint,4,opt,name=privileged,proto3" json:"privileged,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RemoveRequest) Reset() {
 	*x = RemoveRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[34]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2350,7 +2670,7 @@ func (x *RemoveRequest) String() string {
 func (*RemoveRequest) ProtoMessage() {}
 
 func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[34]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2363,7 +2683,7 @@ func (x *RemoveRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveRequest.ProtoReflect.Descriptor instead.
 func (*RemoveRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{34}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *RemoveRequest) GetPath() string {
@@ -2387,6 +2707,13 @@ func (x *RemoveRequest) GetRecursive() bool {
 	return false
 }
 
+func (x *RemoveRequest) GetPrivileged() bool {
+	if x != nil {
+		return x.Privileged
+	}
+	return false
+}
+
 type RemoveResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2395,7 +2722,7 @@ type RemoveResponse struct {
 
 func (x *RemoveResponse) Reset() {
 	*x = RemoveResponse{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[35]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2407,7 +2734,7 @@ func (x *RemoveResponse) String() string {
 func (*RemoveResponse) ProtoMessage() {}
 
 func (x *RemoveResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[35]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2420,21 +2747,24 @@ func (x *RemoveResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveResponse.ProtoReflect.Descriptor instead.
 func (*RemoveResponse) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{35}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{39}
 }
 
 type WatchRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Path          string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
-	User          string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
-	Recursive     bool                   `protobuf:"varint,3,opt,name=recursive,proto3" json:"recursive,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Path       string                 `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	User       string                 `protobuf:"bytes,2,opt,name=user,proto3" json:"user,omitempty"`
+	Recursive  bool                   `protobuf:"varint,3,opt,name=recursive,proto3" json:"recursive,omitempty"`
+	Privileged bool                   `protobuf:"varint,4,opt,name=privileged,proto3" json:"privileged,omitempty"`
+	// Describe the file in each event, unless it is gone.
+	WithEntries   bool `protobuf:"varint,5,opt,name=with_entries,json=withEntries,proto3" json:"with_entries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[36]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2446,7 +2776,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[36]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2459,7 +2789,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{36}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *WatchRequest) GetPath() string {
@@ -2483,6 +2813,145 @@ func (x *WatchRequest) GetRecursive() bool {
 	return false
 }
 
+func (x *WatchRequest) GetPrivileged() bool {
+	if x != nil {
+		return x.Privileged
+	}
+	return false
+}
+
+func (x *WatchRequest) GetWithEntries() bool {
+	if x != nil {
+		return x.WithEntries
+	}
+	return false
+}
+
+type Watcher struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Watcher) Reset() {
+	*x = Watcher{}
+	mi := &file_vm_guestpb_guest_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Watcher) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Watcher) ProtoMessage() {}
+
+func (x *Watcher) ProtoReflect() protoreflect.Message {
+	mi := &file_vm_guestpb_guest_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Watcher.ProtoReflect.Descriptor instead.
+func (*Watcher) Descriptor() ([]byte, []int) {
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{41}
+}
+
+func (x *Watcher) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type PollWatcherResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Ends with an overflow if more happened than the guest keeps.
+	Events        []*WatchEvent `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PollWatcherResponse) Reset() {
+	*x = PollWatcherResponse{}
+	mi := &file_vm_guestpb_guest_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PollWatcherResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PollWatcherResponse) ProtoMessage() {}
+
+func (x *PollWatcherResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_vm_guestpb_guest_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PollWatcherResponse.ProtoReflect.Descriptor instead.
+func (*PollWatcherResponse) Descriptor() ([]byte, []int) {
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *PollWatcherResponse) GetEvents() []*WatchEvent {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+type RemoveWatcherResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveWatcherResponse) Reset() {
+	*x = RemoveWatcherResponse{}
+	mi := &file_vm_guestpb_guest_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveWatcherResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveWatcherResponse) ProtoMessage() {}
+
+func (x *RemoveWatcherResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_vm_guestpb_guest_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveWatcherResponse.ProtoReflect.Descriptor instead.
+func (*RemoveWatcherResponse) Descriptor() ([]byte, []int) {
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{43}
+}
+
 type WatchEvent struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Type  WatchEventType         `protobuf:"varint,1,opt,name=type,proto3,enum=paddock.guest.v1.WatchEventType" json:"type,omitempty"`
@@ -2490,13 +2959,14 @@ type WatchEvent struct {
 	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
 	// Relative to the watched folder.
 	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Entry         *Entry `protobuf:"bytes,4,opt,name=entry,proto3" json:"entry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchEvent) Reset() {
 	*x = WatchEvent{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[37]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2508,7 +2978,7 @@ func (x *WatchEvent) String() string {
 func (*WatchEvent) ProtoMessage() {}
 
 func (x *WatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[37]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2521,7 +2991,7 @@ func (x *WatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEvent.ProtoReflect.Descriptor instead.
 func (*WatchEvent) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{37}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *WatchEvent) GetType() WatchEventType {
@@ -2545,6 +3015,13 @@ func (x *WatchEvent) GetName() string {
 	return ""
 }
 
+func (x *WatchEvent) GetEntry() *Entry {
+	if x != nil {
+		return x.Entry
+	}
+	return nil
+}
+
 // ErrorDetail is attached to the agent's errors.
 type ErrorDetail struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2555,7 +3032,7 @@ type ErrorDetail struct {
 
 func (x *ErrorDetail) Reset() {
 	*x = ErrorDetail{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[38]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2567,7 +3044,7 @@ func (x *ErrorDetail) String() string {
 func (*ErrorDetail) ProtoMessage() {}
 
 func (x *ErrorDetail) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[38]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2580,7 +3057,7 @@ func (x *ErrorDetail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErrorDetail.ProtoReflect.Descriptor instead.
 func (*ErrorDetail) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{38}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ErrorDetail) GetCause() Cause {
@@ -2603,7 +3080,7 @@ type FileError struct {
 
 func (x *FileError) Reset() {
 	*x = FileError{}
-	mi := &file_vm_guestpb_guest_proto_msgTypes[39]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2615,7 +3092,7 @@ func (x *FileError) String() string {
 func (*FileError) ProtoMessage() {}
 
 func (x *FileError) ProtoReflect() protoreflect.Message {
-	mi := &file_vm_guestpb_guest_proto_msgTypes[39]
+	mi := &file_vm_guestpb_guest_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2628,7 +3105,7 @@ func (x *FileError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FileError.ProtoReflect.Descriptor instead.
 func (*FileError) Descriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{39}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *FileError) GetCode() uint32 {
@@ -2661,14 +3138,18 @@ const file_vm_guestpb_guest_proto_rawDesc = "" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\rR\aversion\x12+\n" +
 	"\x11running_processes\x18\x02 \x01(\rR\x10runningProcesses\x12\x17\n" +
-	"\aidle_ms\x18\x03 \x01(\x04R\x06idleMs\"\xc1\x01\n" +
+	"\aidle_ms\x18\x03 \x01(\x04R\x06idleMs\"\xf9\x01\n" +
 	"\x0ePrepareRequest\x12\x1d\n" +
 	"\n" +
 	"unix_nanos\x18\x01 \x01(\x03R\tunixNanos\x12\x18\n" +
 	"\aentropy\x18\x02 \x01(\fR\aentropy\x12\x1a\n" +
 	"\bhostname\x18\x03 \x01(\tR\bhostname\x12/\n" +
 	"\x03env\x18\x04 \x01(\v2\x1d.paddock.guest.v1.EnvironmentR\x03env\x12)\n" +
-	"\x10drop_connections\x18\x05 \x01(\bR\x0fdropConnections\"\x83\x01\n" +
+	"\x10drop_connections\x18\x05 \x01(\bR\x0fdropConnections\x126\n" +
+	"\bdefaults\x18\x06 \x01(\v2\x1a.paddock.guest.v1.DefaultsR\bdefaults\"0\n" +
+	"\bDefaults\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x10\n" +
+	"\x03cwd\x18\x02 \x01(\tR\x03cwd\"\x83\x01\n" +
 	"\vEnvironment\x12;\n" +
 	"\x04vars\x18\x01 \x03(\v2'.paddock.guest.v1.Environment.VarsEntryR\x04vars\x1a7\n" +
 	"\tVarsEntry\x12\x10\n" +
@@ -2676,7 +3157,21 @@ const file_vm_guestpb_guest_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x11\n" +
 	"\x0fPrepareResponse\"\r\n" +
 	"\vSyncRequest\"\x0e\n" +
-	"\fSyncResponse\"\xa9\x03\n" +
+	"\fSyncResponse\":\n" +
+	"\x0eMetricsRequest\x12(\n" +
+	"\x10since_unix_nanos\x18\x01 \x01(\x03R\x0esinceUnixNanos\"E\n" +
+	"\x0fMetricsResponse\x122\n" +
+	"\asamples\x18\x01 \x03(\v2\x18.paddock.guest.v1.SampleR\asamples\"\xc8\x02\n" +
+	"\x06Sample\x12\x1d\n" +
+	"\n" +
+	"unix_nanos\x18\x01 \x01(\x03R\tunixNanos\x12\x1b\n" +
+	"\tcpu_count\x18\x02 \x01(\rR\bcpuCount\x12(\n" +
+	"\x10cpu_used_percent\x18\x03 \x01(\x02R\x0ecpuUsedPercent\x12,\n" +
+	"\x12memory_total_bytes\x18\x04 \x01(\x04R\x10memoryTotalBytes\x12*\n" +
+	"\x11memory_used_bytes\x18\x05 \x01(\x04R\x0fmemoryUsedBytes\x12,\n" +
+	"\x12memory_cache_bytes\x18\x06 \x01(\x04R\x10memoryCacheBytes\x12(\n" +
+	"\x10disk_total_bytes\x18\a \x01(\x04R\x0ediskTotalBytes\x12&\n" +
+	"\x0fdisk_used_bytes\x18\b \x01(\x04R\rdiskUsedBytes\"\xc6\x03\n" +
 	"\fStartRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\acommand\x18\x02 \x01(\tR\acommand\x12\x12\n" +
@@ -2691,7 +3186,8 @@ const file_vm_guestpb_guest_proto_rawDesc = "" +
 	"timeout_ms\x18\n" +
 	" \x01(\x04R\ttimeoutMs\x12&\n" +
 	"\x0freader_grace_ms\x18\v \x01(\x04R\rreaderGraceMs\x12\x10\n" +
-	"\x03tag\x18\f \x01(\tR\x03tag\x1a6\n" +
+	"\x03tag\x18\f \x01(\tR\x03tag\x12\x1b\n" +
+	"\tany_shell\x18\r \x01(\bR\banyShell\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"1\n" +
@@ -2736,8 +3232,9 @@ const file_vm_guestpb_guest_proto_rawDesc = "" +
 	"\rResizeRequest\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12-\n" +
 	"\x04size\x18\x02 \x01(\v2\x19.paddock.guest.v1.PtySizeR\x04size\"\x10\n" +
-	"\x0eResizeResponse\"\x16\n" +
-	"\x14ListProcessesRequest\"P\n" +
+	"\x0eResizeResponse\"0\n" +
+	"\x14ListProcessesRequest\x12\x18\n" +
+	"\arunning\x18\x01 \x01(\bR\arunning\"P\n" +
 	"\x15ListProcessesResponse\x127\n" +
 	"\tprocesses\x18\x01 \x03(\v2\x19.paddock.guest.v1.ProcessR\tprocesses\"#\n" +
 	"\x11GetProcessRequest\x12\x0e\n" +
@@ -2759,7 +3256,7 @@ const file_vm_guestpb_guest_proto_rawDesc = "" +
 	"\x04exit\x18\r \x01(\v2\x16.paddock.guest.v1.ExitR\x04exit\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc7\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcf\x03\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12.\n" +
@@ -2772,41 +3269,72 @@ const file_vm_guestpb_guest_proto_rawDesc = "" +
 	"\x0esymlink_target\x18\t \x01(\tR\rsymlinkTarget\x12;\n" +
 	"\vtarget_type\x18\n" +
 	" \x01(\x0e2\x1a.paddock.guest.v1.FileTypeR\n" +
-	"targetType\"5\n" +
+	"targetType\x12G\n" +
+	"\n" +
+	"attributes\x18\v \x03(\v2'.paddock.guest.v1.Entry.AttributesEntryR\n" +
+	"attributes\x1a=\n" +
+	"\x0fAttributesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"U\n" +
 	"\vStatRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
-	"\x04user\x18\x02 \x01(\tR\x04user\"c\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1e\n" +
+	"\n" +
+	"privileged\x18\x03 \x01(\bR\n" +
+	"privileged\"\x83\x01\n" +
 	"\vListRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x14\n" +
 	"\x05limit\x18\x03 \x01(\rR\x05limit\x12\x16\n" +
-	"\x06cursor\x18\x04 \x01(\tR\x06cursor\"b\n" +
+	"\x06cursor\x18\x04 \x01(\tR\x06cursor\x12\x1e\n" +
+	"\n" +
+	"privileged\x18\x05 \x01(\bR\n" +
+	"privileged\"b\n" +
 	"\fListResponse\x121\n" +
 	"\aentries\x18\x01 \x03(\v2\x17.paddock.guest.v1.EntryR\aentries\x12\x1f\n" +
 	"\vnext_cursor\x18\x02 \x01(\tR\n" +
-	"nextCursor\"L\n" +
+	"nextCursor\"l\n" +
 	"\x0eMakeDirRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x12\n" +
-	"\x04mode\x18\x03 \x01(\rR\x04mode\"[\n" +
+	"\x04mode\x18\x03 \x01(\rR\x04mode\x12\x1e\n" +
+	"\n" +
+	"privileged\x18\x04 \x01(\bR\n" +
+	"privileged\"{\n" +
 	"\vMoveRequest\x12\x16\n" +
 	"\x06source\x18\x01 \x01(\tR\x06source\x12 \n" +
 	"\vdestination\x18\x02 \x01(\tR\vdestination\x12\x12\n" +
-	"\x04user\x18\x03 \x01(\tR\x04user\"U\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x1e\n" +
+	"\n" +
+	"privileged\x18\x04 \x01(\bR\n" +
+	"privileged\"u\n" +
 	"\rRemoveRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1c\n" +
-	"\trecursive\x18\x03 \x01(\bR\trecursive\"\x10\n" +
-	"\x0eRemoveResponse\"T\n" +
+	"\trecursive\x18\x03 \x01(\bR\trecursive\x12\x1e\n" +
+	"\n" +
+	"privileged\x18\x04 \x01(\bR\n" +
+	"privileged\"\x10\n" +
+	"\x0eRemoveResponse\"\x97\x01\n" +
 	"\fWatchRequest\x12\x12\n" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12\x12\n" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x1c\n" +
-	"\trecursive\x18\x03 \x01(\bR\trecursive\"j\n" +
+	"\trecursive\x18\x03 \x01(\bR\trecursive\x12\x1e\n" +
+	"\n" +
+	"privileged\x18\x04 \x01(\bR\n" +
+	"privileged\x12!\n" +
+	"\fwith_entries\x18\x05 \x01(\bR\vwithEntries\"\x19\n" +
+	"\aWatcher\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"K\n" +
+	"\x13PollWatcherResponse\x124\n" +
+	"\x06events\x18\x01 \x03(\v2\x1c.paddock.guest.v1.WatchEventR\x06events\"\x17\n" +
+	"\x15RemoveWatcherResponse\"\x99\x01\n" +
 	"\n" +
 	"WatchEvent\x124\n" +
 	"\x04type\x18\x01 \x01(\x0e2 .paddock.guest.v1.WatchEventTypeR\x04type\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"<\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12-\n" +
+	"\x05entry\x18\x04 \x01(\v2\x17.paddock.guest.v1.EntryR\x05entry\"<\n" +
 	"\vErrorDetail\x12-\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x17.paddock.guest.v1.CauseR\x05cause\"h\n" +
 	"\tFileError\x12\x12\n" +
@@ -2838,7 +3366,7 @@ const file_vm_guestpb_guest_proto_rawDesc = "" +
 	"\x17WATCH_EVENT_TYPE_RENAME\x10\x05\x12\x1a\n" +
 	"\x16WATCH_EVENT_TYPE_CHMOD\x10\x06\x12\x1d\n" +
 	"\x19WATCH_EVENT_TYPE_OVERFLOW\x10\a\x12\x1e\n" +
-	"\x1aWATCH_EVENT_TYPE_KEEPALIVE\x10\b*\x8f\x04\n" +
+	"\x1aWATCH_EVENT_TYPE_KEEPALIVE\x10\b*\xaa\x04\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15CAUSE_INVALID_REQUEST\x10\x01\x12\x16\n" +
@@ -2861,12 +3389,13 @@ const file_vm_guestpb_guest_proto_rawDesc = "" +
 	"\x15CAUSE_NOT_A_DIRECTORY\x10\x11\x12\x1d\n" +
 	"\x19CAUSE_DIRECTORY_NOT_EMPTY\x10\x12\x12\x15\n" +
 	"\x11CAUSE_FILE_SYSTEM\x10\x13\x12\x1a\n" +
-	"\x16CAUSE_TOO_MANY_WATCHES\x10\x142\xbb\n" +
-	"\n" +
+	"\x16CAUSE_TOO_MANY_WATCHES\x10\x14\x12\x19\n" +
+	"\x15CAUSE_NO_SUCH_WATCHER\x10\x152\xfd\f\n" +
 	"\x05Guest\x12K\n" +
 	"\x06Status\x12\x1f.paddock.guest.v1.StatusRequest\x1a .paddock.guest.v1.StatusResponse\x12N\n" +
 	"\aPrepare\x12 .paddock.guest.v1.PrepareRequest\x1a!.paddock.guest.v1.PrepareResponse\x12E\n" +
-	"\x04Sync\x12\x1d.paddock.guest.v1.SyncRequest\x1a\x1e.paddock.guest.v1.SyncResponse\x12H\n" +
+	"\x04Sync\x12\x1d.paddock.guest.v1.SyncRequest\x1a\x1e.paddock.guest.v1.SyncResponse\x12N\n" +
+	"\aMetrics\x12 .paddock.guest.v1.MetricsRequest\x1a!.paddock.guest.v1.MetricsResponse\x12H\n" +
 	"\x05Start\x12\x1e.paddock.guest.v1.StartRequest\x1a\x1f.paddock.guest.v1.StartResponse\x12@\n" +
 	"\x03Run\x12\x1e.paddock.guest.v1.StartRequest\x1a\x17.paddock.guest.v1.Event0\x01\x12D\n" +
 	"\x06Attach\x12\x1f.paddock.guest.v1.AttachRequest\x1a\x17.paddock.guest.v1.Event0\x01\x12H\n" +
@@ -2882,7 +3411,10 @@ const file_vm_guestpb_guest_proto_rawDesc = "" +
 	"\aMakeDir\x12 .paddock.guest.v1.MakeDirRequest\x1a\x17.paddock.guest.v1.Entry\x12>\n" +
 	"\x04Move\x12\x1d.paddock.guest.v1.MoveRequest\x1a\x17.paddock.guest.v1.Entry\x12K\n" +
 	"\x06Remove\x12\x1f.paddock.guest.v1.RemoveRequest\x1a .paddock.guest.v1.RemoveResponse\x12G\n" +
-	"\x05Watch\x12\x1e.paddock.guest.v1.WatchRequest\x1a\x1c.paddock.guest.v1.WatchEvent0\x01B\x14Z\x12paddock/vm/guestpbb\x06proto3"
+	"\x05Watch\x12\x1e.paddock.guest.v1.WatchRequest\x1a\x1c.paddock.guest.v1.WatchEvent0\x01\x12J\n" +
+	"\rCreateWatcher\x12\x1e.paddock.guest.v1.WatchRequest\x1a\x19.paddock.guest.v1.Watcher\x12O\n" +
+	"\vPollWatcher\x12\x19.paddock.guest.v1.Watcher\x1a%.paddock.guest.v1.PollWatcherResponse\x12S\n" +
+	"\rRemoveWatcher\x12\x19.paddock.guest.v1.Watcher\x1a'.paddock.guest.v1.RemoveWatcherResponseB\x14Z\x12paddock/vm/guestpbb\x06proto3"
 
 var (
 	file_vm_guestpb_guest_proto_rawDescOnce sync.Once
@@ -2897,7 +3429,7 @@ func file_vm_guestpb_guest_proto_rawDescGZIP() []byte {
 }
 
 var file_vm_guestpb_guest_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_vm_guestpb_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
+var file_vm_guestpb_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_vm_guestpb_guest_proto_goTypes = []any{
 	(ExitReason)(0),               // 0: paddock.guest.v1.ExitReason
 	(FileType)(0),                 // 1: paddock.guest.v1.FileType
@@ -2906,108 +3438,129 @@ var file_vm_guestpb_guest_proto_goTypes = []any{
 	(*StatusRequest)(nil),         // 4: paddock.guest.v1.StatusRequest
 	(*StatusResponse)(nil),        // 5: paddock.guest.v1.StatusResponse
 	(*PrepareRequest)(nil),        // 6: paddock.guest.v1.PrepareRequest
-	(*Environment)(nil),           // 7: paddock.guest.v1.Environment
-	(*PrepareResponse)(nil),       // 8: paddock.guest.v1.PrepareResponse
-	(*SyncRequest)(nil),           // 9: paddock.guest.v1.SyncRequest
-	(*SyncResponse)(nil),          // 10: paddock.guest.v1.SyncResponse
-	(*StartRequest)(nil),          // 11: paddock.guest.v1.StartRequest
-	(*PtySize)(nil),               // 12: paddock.guest.v1.PtySize
-	(*StartResponse)(nil),         // 13: paddock.guest.v1.StartResponse
-	(*AttachRequest)(nil),         // 14: paddock.guest.v1.AttachRequest
-	(*Event)(nil),                 // 15: paddock.guest.v1.Event
-	(*Started)(nil),               // 16: paddock.guest.v1.Started
-	(*Gap)(nil),                   // 17: paddock.guest.v1.Gap
-	(*Keepalive)(nil),             // 18: paddock.guest.v1.Keepalive
-	(*Exit)(nil),                  // 19: paddock.guest.v1.Exit
-	(*InputRequest)(nil),          // 20: paddock.guest.v1.InputRequest
-	(*InputResponse)(nil),         // 21: paddock.guest.v1.InputResponse
-	(*SignalRequest)(nil),         // 22: paddock.guest.v1.SignalRequest
-	(*SignalResponse)(nil),        // 23: paddock.guest.v1.SignalResponse
-	(*KillRequest)(nil),           // 24: paddock.guest.v1.KillRequest
-	(*KillResponse)(nil),          // 25: paddock.guest.v1.KillResponse
-	(*ResizeRequest)(nil),         // 26: paddock.guest.v1.ResizeRequest
-	(*ResizeResponse)(nil),        // 27: paddock.guest.v1.ResizeResponse
-	(*ListProcessesRequest)(nil),  // 28: paddock.guest.v1.ListProcessesRequest
-	(*ListProcessesResponse)(nil), // 29: paddock.guest.v1.ListProcessesResponse
-	(*GetProcessRequest)(nil),     // 30: paddock.guest.v1.GetProcessRequest
-	(*Process)(nil),               // 31: paddock.guest.v1.Process
-	(*Entry)(nil),                 // 32: paddock.guest.v1.Entry
-	(*StatRequest)(nil),           // 33: paddock.guest.v1.StatRequest
-	(*ListRequest)(nil),           // 34: paddock.guest.v1.ListRequest
-	(*ListResponse)(nil),          // 35: paddock.guest.v1.ListResponse
-	(*MakeDirRequest)(nil),        // 36: paddock.guest.v1.MakeDirRequest
-	(*MoveRequest)(nil),           // 37: paddock.guest.v1.MoveRequest
-	(*RemoveRequest)(nil),         // 38: paddock.guest.v1.RemoveRequest
-	(*RemoveResponse)(nil),        // 39: paddock.guest.v1.RemoveResponse
-	(*WatchRequest)(nil),          // 40: paddock.guest.v1.WatchRequest
-	(*WatchEvent)(nil),            // 41: paddock.guest.v1.WatchEvent
-	(*ErrorDetail)(nil),           // 42: paddock.guest.v1.ErrorDetail
-	(*FileError)(nil),             // 43: paddock.guest.v1.FileError
-	nil,                           // 44: paddock.guest.v1.Environment.VarsEntry
-	nil,                           // 45: paddock.guest.v1.StartRequest.EnvEntry
-	nil,                           // 46: paddock.guest.v1.Process.EnvEntry
+	(*Defaults)(nil),              // 7: paddock.guest.v1.Defaults
+	(*Environment)(nil),           // 8: paddock.guest.v1.Environment
+	(*PrepareResponse)(nil),       // 9: paddock.guest.v1.PrepareResponse
+	(*SyncRequest)(nil),           // 10: paddock.guest.v1.SyncRequest
+	(*SyncResponse)(nil),          // 11: paddock.guest.v1.SyncResponse
+	(*MetricsRequest)(nil),        // 12: paddock.guest.v1.MetricsRequest
+	(*MetricsResponse)(nil),       // 13: paddock.guest.v1.MetricsResponse
+	(*Sample)(nil),                // 14: paddock.guest.v1.Sample
+	(*StartRequest)(nil),          // 15: paddock.guest.v1.StartRequest
+	(*PtySize)(nil),               // 16: paddock.guest.v1.PtySize
+	(*StartResponse)(nil),         // 17: paddock.guest.v1.StartResponse
+	(*AttachRequest)(nil),         // 18: paddock.guest.v1.AttachRequest
+	(*Event)(nil),                 // 19: paddock.guest.v1.Event
+	(*Started)(nil),               // 20: paddock.guest.v1.Started
+	(*Gap)(nil),                   // 21: paddock.guest.v1.Gap
+	(*Keepalive)(nil),             // 22: paddock.guest.v1.Keepalive
+	(*Exit)(nil),                  // 23: paddock.guest.v1.Exit
+	(*InputRequest)(nil),          // 24: paddock.guest.v1.InputRequest
+	(*InputResponse)(nil),         // 25: paddock.guest.v1.InputResponse
+	(*SignalRequest)(nil),         // 26: paddock.guest.v1.SignalRequest
+	(*SignalResponse)(nil),        // 27: paddock.guest.v1.SignalResponse
+	(*KillRequest)(nil),           // 28: paddock.guest.v1.KillRequest
+	(*KillResponse)(nil),          // 29: paddock.guest.v1.KillResponse
+	(*ResizeRequest)(nil),         // 30: paddock.guest.v1.ResizeRequest
+	(*ResizeResponse)(nil),        // 31: paddock.guest.v1.ResizeResponse
+	(*ListProcessesRequest)(nil),  // 32: paddock.guest.v1.ListProcessesRequest
+	(*ListProcessesResponse)(nil), // 33: paddock.guest.v1.ListProcessesResponse
+	(*GetProcessRequest)(nil),     // 34: paddock.guest.v1.GetProcessRequest
+	(*Process)(nil),               // 35: paddock.guest.v1.Process
+	(*Entry)(nil),                 // 36: paddock.guest.v1.Entry
+	(*StatRequest)(nil),           // 37: paddock.guest.v1.StatRequest
+	(*ListRequest)(nil),           // 38: paddock.guest.v1.ListRequest
+	(*ListResponse)(nil),          // 39: paddock.guest.v1.ListResponse
+	(*MakeDirRequest)(nil),        // 40: paddock.guest.v1.MakeDirRequest
+	(*MoveRequest)(nil),           // 41: paddock.guest.v1.MoveRequest
+	(*RemoveRequest)(nil),         // 42: paddock.guest.v1.RemoveRequest
+	(*RemoveResponse)(nil),        // 43: paddock.guest.v1.RemoveResponse
+	(*WatchRequest)(nil),          // 44: paddock.guest.v1.WatchRequest
+	(*Watcher)(nil),               // 45: paddock.guest.v1.Watcher
+	(*PollWatcherResponse)(nil),   // 46: paddock.guest.v1.PollWatcherResponse
+	(*RemoveWatcherResponse)(nil), // 47: paddock.guest.v1.RemoveWatcherResponse
+	(*WatchEvent)(nil),            // 48: paddock.guest.v1.WatchEvent
+	(*ErrorDetail)(nil),           // 49: paddock.guest.v1.ErrorDetail
+	(*FileError)(nil),             // 50: paddock.guest.v1.FileError
+	nil,                           // 51: paddock.guest.v1.Environment.VarsEntry
+	nil,                           // 52: paddock.guest.v1.StartRequest.EnvEntry
+	nil,                           // 53: paddock.guest.v1.Process.EnvEntry
+	nil,                           // 54: paddock.guest.v1.Entry.AttributesEntry
 }
 var file_vm_guestpb_guest_proto_depIdxs = []int32{
-	7,  // 0: paddock.guest.v1.PrepareRequest.env:type_name -> paddock.guest.v1.Environment
-	44, // 1: paddock.guest.v1.Environment.vars:type_name -> paddock.guest.v1.Environment.VarsEntry
-	45, // 2: paddock.guest.v1.StartRequest.env:type_name -> paddock.guest.v1.StartRequest.EnvEntry
-	12, // 3: paddock.guest.v1.StartRequest.pty:type_name -> paddock.guest.v1.PtySize
-	16, // 4: paddock.guest.v1.Event.started:type_name -> paddock.guest.v1.Started
-	17, // 5: paddock.guest.v1.Event.gap:type_name -> paddock.guest.v1.Gap
-	19, // 6: paddock.guest.v1.Event.exit:type_name -> paddock.guest.v1.Exit
-	18, // 7: paddock.guest.v1.Event.keepalive:type_name -> paddock.guest.v1.Keepalive
-	0,  // 8: paddock.guest.v1.Exit.reason:type_name -> paddock.guest.v1.ExitReason
-	12, // 9: paddock.guest.v1.ResizeRequest.size:type_name -> paddock.guest.v1.PtySize
-	31, // 10: paddock.guest.v1.ListProcessesResponse.processes:type_name -> paddock.guest.v1.Process
-	46, // 11: paddock.guest.v1.Process.env:type_name -> paddock.guest.v1.Process.EnvEntry
-	19, // 12: paddock.guest.v1.Process.exit:type_name -> paddock.guest.v1.Exit
-	1,  // 13: paddock.guest.v1.Entry.type:type_name -> paddock.guest.v1.FileType
-	1,  // 14: paddock.guest.v1.Entry.target_type:type_name -> paddock.guest.v1.FileType
-	32, // 15: paddock.guest.v1.ListResponse.entries:type_name -> paddock.guest.v1.Entry
-	2,  // 16: paddock.guest.v1.WatchEvent.type:type_name -> paddock.guest.v1.WatchEventType
-	3,  // 17: paddock.guest.v1.ErrorDetail.cause:type_name -> paddock.guest.v1.Cause
-	3,  // 18: paddock.guest.v1.FileError.cause:type_name -> paddock.guest.v1.Cause
-	4,  // 19: paddock.guest.v1.Guest.Status:input_type -> paddock.guest.v1.StatusRequest
-	6,  // 20: paddock.guest.v1.Guest.Prepare:input_type -> paddock.guest.v1.PrepareRequest
-	9,  // 21: paddock.guest.v1.Guest.Sync:input_type -> paddock.guest.v1.SyncRequest
-	11, // 22: paddock.guest.v1.Guest.Start:input_type -> paddock.guest.v1.StartRequest
-	11, // 23: paddock.guest.v1.Guest.Run:input_type -> paddock.guest.v1.StartRequest
-	14, // 24: paddock.guest.v1.Guest.Attach:input_type -> paddock.guest.v1.AttachRequest
-	20, // 25: paddock.guest.v1.Guest.Input:input_type -> paddock.guest.v1.InputRequest
-	22, // 26: paddock.guest.v1.Guest.Signal:input_type -> paddock.guest.v1.SignalRequest
-	24, // 27: paddock.guest.v1.Guest.Kill:input_type -> paddock.guest.v1.KillRequest
-	26, // 28: paddock.guest.v1.Guest.Resize:input_type -> paddock.guest.v1.ResizeRequest
-	28, // 29: paddock.guest.v1.Guest.ListProcesses:input_type -> paddock.guest.v1.ListProcessesRequest
-	30, // 30: paddock.guest.v1.Guest.GetProcess:input_type -> paddock.guest.v1.GetProcessRequest
-	33, // 31: paddock.guest.v1.Guest.Stat:input_type -> paddock.guest.v1.StatRequest
-	34, // 32: paddock.guest.v1.Guest.List:input_type -> paddock.guest.v1.ListRequest
-	36, // 33: paddock.guest.v1.Guest.MakeDir:input_type -> paddock.guest.v1.MakeDirRequest
-	37, // 34: paddock.guest.v1.Guest.Move:input_type -> paddock.guest.v1.MoveRequest
-	38, // 35: paddock.guest.v1.Guest.Remove:input_type -> paddock.guest.v1.RemoveRequest
-	40, // 36: paddock.guest.v1.Guest.Watch:input_type -> paddock.guest.v1.WatchRequest
-	5,  // 37: paddock.guest.v1.Guest.Status:output_type -> paddock.guest.v1.StatusResponse
-	8,  // 38: paddock.guest.v1.Guest.Prepare:output_type -> paddock.guest.v1.PrepareResponse
-	10, // 39: paddock.guest.v1.Guest.Sync:output_type -> paddock.guest.v1.SyncResponse
-	13, // 40: paddock.guest.v1.Guest.Start:output_type -> paddock.guest.v1.StartResponse
-	15, // 41: paddock.guest.v1.Guest.Run:output_type -> paddock.guest.v1.Event
-	15, // 42: paddock.guest.v1.Guest.Attach:output_type -> paddock.guest.v1.Event
-	21, // 43: paddock.guest.v1.Guest.Input:output_type -> paddock.guest.v1.InputResponse
-	23, // 44: paddock.guest.v1.Guest.Signal:output_type -> paddock.guest.v1.SignalResponse
-	25, // 45: paddock.guest.v1.Guest.Kill:output_type -> paddock.guest.v1.KillResponse
-	27, // 46: paddock.guest.v1.Guest.Resize:output_type -> paddock.guest.v1.ResizeResponse
-	29, // 47: paddock.guest.v1.Guest.ListProcesses:output_type -> paddock.guest.v1.ListProcessesResponse
-	31, // 48: paddock.guest.v1.Guest.GetProcess:output_type -> paddock.guest.v1.Process
-	32, // 49: paddock.guest.v1.Guest.Stat:output_type -> paddock.guest.v1.Entry
-	35, // 50: paddock.guest.v1.Guest.List:output_type -> paddock.guest.v1.ListResponse
-	32, // 51: paddock.guest.v1.Guest.MakeDir:output_type -> paddock.guest.v1.Entry
-	32, // 52: paddock.guest.v1.Guest.Move:output_type -> paddock.guest.v1.Entry
-	39, // 53: paddock.guest.v1.Guest.Remove:output_type -> paddock.guest.v1.RemoveResponse
-	41, // 54: paddock.guest.v1.Guest.Watch:output_type -> paddock.guest.v1.WatchEvent
-	37, // [37:55] is the sub-list for method output_type
-	19, // [19:37] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	8,  // 0: paddock.guest.v1.PrepareRequest.env:type_name -> paddock.guest.v1.Environment
+	7,  // 1: paddock.guest.v1.PrepareRequest.defaults:type_name -> paddock.guest.v1.Defaults
+	51, // 2: paddock.guest.v1.Environment.vars:type_name -> paddock.guest.v1.Environment.VarsEntry
+	14, // 3: paddock.guest.v1.MetricsResponse.samples:type_name -> paddock.guest.v1.Sample
+	52, // 4: paddock.guest.v1.StartRequest.env:type_name -> paddock.guest.v1.StartRequest.EnvEntry
+	16, // 5: paddock.guest.v1.StartRequest.pty:type_name -> paddock.guest.v1.PtySize
+	20, // 6: paddock.guest.v1.Event.started:type_name -> paddock.guest.v1.Started
+	21, // 7: paddock.guest.v1.Event.gap:type_name -> paddock.guest.v1.Gap
+	23, // 8: paddock.guest.v1.Event.exit:type_name -> paddock.guest.v1.Exit
+	22, // 9: paddock.guest.v1.Event.keepalive:type_name -> paddock.guest.v1.Keepalive
+	0,  // 10: paddock.guest.v1.Exit.reason:type_name -> paddock.guest.v1.ExitReason
+	16, // 11: paddock.guest.v1.ResizeRequest.size:type_name -> paddock.guest.v1.PtySize
+	35, // 12: paddock.guest.v1.ListProcessesResponse.processes:type_name -> paddock.guest.v1.Process
+	53, // 13: paddock.guest.v1.Process.env:type_name -> paddock.guest.v1.Process.EnvEntry
+	23, // 14: paddock.guest.v1.Process.exit:type_name -> paddock.guest.v1.Exit
+	1,  // 15: paddock.guest.v1.Entry.type:type_name -> paddock.guest.v1.FileType
+	1,  // 16: paddock.guest.v1.Entry.target_type:type_name -> paddock.guest.v1.FileType
+	54, // 17: paddock.guest.v1.Entry.attributes:type_name -> paddock.guest.v1.Entry.AttributesEntry
+	36, // 18: paddock.guest.v1.ListResponse.entries:type_name -> paddock.guest.v1.Entry
+	48, // 19: paddock.guest.v1.PollWatcherResponse.events:type_name -> paddock.guest.v1.WatchEvent
+	2,  // 20: paddock.guest.v1.WatchEvent.type:type_name -> paddock.guest.v1.WatchEventType
+	36, // 21: paddock.guest.v1.WatchEvent.entry:type_name -> paddock.guest.v1.Entry
+	3,  // 22: paddock.guest.v1.ErrorDetail.cause:type_name -> paddock.guest.v1.Cause
+	3,  // 23: paddock.guest.v1.FileError.cause:type_name -> paddock.guest.v1.Cause
+	4,  // 24: paddock.guest.v1.Guest.Status:input_type -> paddock.guest.v1.StatusRequest
+	6,  // 25: paddock.guest.v1.Guest.Prepare:input_type -> paddock.guest.v1.PrepareRequest
+	10, // 26: paddock.guest.v1.Guest.Sync:input_type -> paddock.guest.v1.SyncRequest
+	12, // 27: paddock.guest.v1.Guest.Metrics:input_type -> paddock.guest.v1.MetricsRequest
+	15, // 28: paddock.guest.v1.Guest.Start:input_type -> paddock.guest.v1.StartRequest
+	15, // 29: paddock.guest.v1.Guest.Run:input_type -> paddock.guest.v1.StartRequest
+	18, // 30: paddock.guest.v1.Guest.Attach:input_type -> paddock.guest.v1.AttachRequest
+	24, // 31: paddock.guest.v1.Guest.Input:input_type -> paddock.guest.v1.InputRequest
+	26, // 32: paddock.guest.v1.Guest.Signal:input_type -> paddock.guest.v1.SignalRequest
+	28, // 33: paddock.guest.v1.Guest.Kill:input_type -> paddock.guest.v1.KillRequest
+	30, // 34: paddock.guest.v1.Guest.Resize:input_type -> paddock.guest.v1.ResizeRequest
+	32, // 35: paddock.guest.v1.Guest.ListProcesses:input_type -> paddock.guest.v1.ListProcessesRequest
+	34, // 36: paddock.guest.v1.Guest.GetProcess:input_type -> paddock.guest.v1.GetProcessRequest
+	37, // 37: paddock.guest.v1.Guest.Stat:input_type -> paddock.guest.v1.StatRequest
+	38, // 38: paddock.guest.v1.Guest.List:input_type -> paddock.guest.v1.ListRequest
+	40, // 39: paddock.guest.v1.Guest.MakeDir:input_type -> paddock.guest.v1.MakeDirRequest
+	41, // 40: paddock.guest.v1.Guest.Move:input_type -> paddock.guest.v1.MoveRequest
+	42, // 41: paddock.guest.v1.Guest.Remove:input_type -> paddock.guest.v1.RemoveRequest
+	44, // 42: paddock.guest.v1.Guest.Watch:input_type -> paddock.guest.v1.WatchRequest
+	44, // 43: paddock.guest.v1.Guest.CreateWatcher:input_type -> paddock.guest.v1.WatchRequest
+	45, // 44: paddock.guest.v1.Guest.PollWatcher:input_type -> paddock.guest.v1.Watcher
+	45, // 45: paddock.guest.v1.Guest.RemoveWatcher:input_type -> paddock.guest.v1.Watcher
+	5,  // 46: paddock.guest.v1.Guest.Status:output_type -> paddock.guest.v1.StatusResponse
+	9,  // 47: paddock.guest.v1.Guest.Prepare:output_type -> paddock.guest.v1.PrepareResponse
+	11, // 48: paddock.guest.v1.Guest.Sync:output_type -> paddock.guest.v1.SyncResponse
+	13, // 49: paddock.guest.v1.Guest.Metrics:output_type -> paddock.guest.v1.MetricsResponse
+	17, // 50: paddock.guest.v1.Guest.Start:output_type -> paddock.guest.v1.StartResponse
+	19, // 51: paddock.guest.v1.Guest.Run:output_type -> paddock.guest.v1.Event
+	19, // 52: paddock.guest.v1.Guest.Attach:output_type -> paddock.guest.v1.Event
+	25, // 53: paddock.guest.v1.Guest.Input:output_type -> paddock.guest.v1.InputResponse
+	27, // 54: paddock.guest.v1.Guest.Signal:output_type -> paddock.guest.v1.SignalResponse
+	29, // 55: paddock.guest.v1.Guest.Kill:output_type -> paddock.guest.v1.KillResponse
+	31, // 56: paddock.guest.v1.Guest.Resize:output_type -> paddock.guest.v1.ResizeResponse
+	33, // 57: paddock.guest.v1.Guest.ListProcesses:output_type -> paddock.guest.v1.ListProcessesResponse
+	35, // 58: paddock.guest.v1.Guest.GetProcess:output_type -> paddock.guest.v1.Process
+	36, // 59: paddock.guest.v1.Guest.Stat:output_type -> paddock.guest.v1.Entry
+	39, // 60: paddock.guest.v1.Guest.List:output_type -> paddock.guest.v1.ListResponse
+	36, // 61: paddock.guest.v1.Guest.MakeDir:output_type -> paddock.guest.v1.Entry
+	36, // 62: paddock.guest.v1.Guest.Move:output_type -> paddock.guest.v1.Entry
+	43, // 63: paddock.guest.v1.Guest.Remove:output_type -> paddock.guest.v1.RemoveResponse
+	48, // 64: paddock.guest.v1.Guest.Watch:output_type -> paddock.guest.v1.WatchEvent
+	45, // 65: paddock.guest.v1.Guest.CreateWatcher:output_type -> paddock.guest.v1.Watcher
+	46, // 66: paddock.guest.v1.Guest.PollWatcher:output_type -> paddock.guest.v1.PollWatcherResponse
+	47, // 67: paddock.guest.v1.Guest.RemoveWatcher:output_type -> paddock.guest.v1.RemoveWatcherResponse
+	46, // [46:68] is the sub-list for method output_type
+	24, // [24:46] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_vm_guestpb_guest_proto_init() }
@@ -3015,7 +3568,7 @@ func file_vm_guestpb_guest_proto_init() {
 	if File_vm_guestpb_guest_proto != nil {
 		return
 	}
-	file_vm_guestpb_guest_proto_msgTypes[11].OneofWrappers = []any{
+	file_vm_guestpb_guest_proto_msgTypes[15].OneofWrappers = []any{
 		(*Event_Started)(nil),
 		(*Event_Stdout)(nil),
 		(*Event_Stderr)(nil),
@@ -3029,7 +3582,7 @@ func file_vm_guestpb_guest_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_vm_guestpb_guest_proto_rawDesc), len(file_vm_guestpb_guest_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   43,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

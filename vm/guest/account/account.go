@@ -15,6 +15,10 @@ type User struct {
 	Name, Home, Shell string
 	UID, GID          uint32
 	Groups            []uint32
+	// Folder is where relative paths start, if not at Home.
+	Folder string
+	// Privileged lifts the checks of file permissions in Act.
+	Privileged bool
 }
 
 type group struct {

@@ -1,6 +1,7 @@
 package account
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -29,7 +30,23 @@ func (u User) Act(fn func() error) (err error) {
 	if err := errors.Join(setGroups(u.GID, u.Groups), setEffective(unix.SYS_SETRESUID, u.UID)); err != nil {
 		return fmt.Errorf("becoming %s: %w", u.Name, err)
 	}
+	if u.Privileged {
+		if err := overridePermissions(); err != nil {
+			return fmt.Errorf("lifting %s's file permissions: %w", u.Name, err)
+		}
+	}
 	return fn()
+}
+
+// overridePermissions takes back, for this thread, root's power over any file.
+func overridePermissions() error {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(&header, &sets[0]); err != nil {
+		return err
+	}
+	sets[0].Effective = sets[0].Permitted & (1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_FOWNER)
+	return unix.Capset(&header, &sets[0])
 }
 
 func setGroups(primary uint32, groups []uint32) error {
@@ -49,7 +66,7 @@ func setEffective(call uintptr, id uint32) error {
 	return nil
 }
 
-// Path returns a clean absolute path. Relative ones and "~" start at the user's home.
+// Path returns a clean absolute path. "~" is the user's home.
 func (u User) Path(name string) (string, error) {
 	switch {
 	case name == "":
@@ -59,7 +76,7 @@ func (u User) Path(name string) (string, error) {
 	case name == "~" || strings.HasPrefix(name, "~/"):
 		name = u.Home + "/" + name[1:]
 	case name[0] != '/':
-		name = u.Home + "/" + name
+		name = cmp.Or(u.Folder, u.Home) + "/" + name
 	}
 	if name = path.Clean(name); len(name) > guestpb.MaxPathBytes {
 		return "", guestpb.Invalidf("the path is longer than %d bytes", guestpb.MaxPathBytes)

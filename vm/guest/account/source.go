@@ -1,12 +1,16 @@
 package account
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
+
+	"paddock/vm/guestpb"
 )
 
 const maxFileBytes = 1 << 20
@@ -18,6 +22,7 @@ type Source struct {
 	mu        sync.Mutex
 	versions  [2]version
 	directory *Directory
+	defaults  atomic.Pointer[guestpb.Defaults]
 }
 
 // version is zero for a file that is missing or not regular.
@@ -43,6 +48,17 @@ func (s *Source) Current() *Directory {
 		s.versions = versions
 	}
 	return s.directory
+}
+
+// SetDefaults sets what Lookup gives to those who name no user or folder.
+func (s *Source) SetDefaults(defaults *guestpb.Defaults) { s.defaults.Store(defaults) }
+
+// Lookup is Directory.Lookup with the sandbox's defaults. It also returns the directory.
+func (s *Source) Lookup(spec string) (User, *Directory, error) {
+	defaults, directory := s.defaults.Load(), s.Current()
+	user, err := directory.Lookup(cmp.Or(spec, defaults.GetUser()))
+	user.Folder = defaults.GetCwd()
+	return user, directory, err
 }
 
 func versionOf(path string) version {

@@ -26,6 +26,7 @@ const (
 type Service struct {
 	accounts *account.Source
 	watches  atomic.Int32
+	watchers watchers
 }
 
 // New returns a service that finds its users in accounts.
@@ -38,12 +39,18 @@ type target struct {
 	names *account.Directory
 }
 
-func (s *Service) target(path, userName string) (target, error) {
-	names := s.accounts.Current()
-	user, err := names.Lookup(userName)
+// Actor is the part of a request that says who acts.
+type Actor interface {
+	GetUser() string
+	GetPrivileged() bool
+}
+
+func (s *Service) target(path string, actor Actor) (target, error) {
+	user, names, err := s.accounts.Lookup(actor.GetUser())
 	if err != nil {
 		return target{}, err
 	}
+	user.Privileged = actor.GetPrivileged()
 	path, err = user.Path(path)
 	return target{path, user, names}, err
 }
@@ -67,7 +74,7 @@ func (t target) actAndDescribe(verb string, fn func() error) (entry *guestpb.Ent
 
 // Stat describes a path, without following a final symbolic link.
 func (s *Service) Stat(req *guestpb.StatRequest) (*guestpb.Entry, error) {
-	t, err := s.target(req.GetPath(), req.GetUser())
+	t, err := s.target(req.GetPath(), req)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +83,7 @@ func (s *Service) Stat(req *guestpb.StatRequest) (*guestpb.Entry, error) {
 
 // MakeDir makes a folder and its parents.
 func (s *Service) MakeDir(req *guestpb.MakeDirRequest) (*guestpb.Entry, error) {
-	t, err := s.target(req.GetPath(), req.GetUser())
+	t, err := s.target(req.GetPath(), req)
 	if err != nil {
 		return nil, err
 	}
@@ -98,7 +105,7 @@ func (s *Service) MakeDir(req *guestpb.MakeDirRequest) (*guestpb.Entry, error) {
 
 // Move renames a path, and makes the destination's parent folders.
 func (s *Service) Move(req *guestpb.MoveRequest) (*guestpb.Entry, error) {
-	from, err := s.target(req.GetSource(), req.GetUser())
+	from, err := s.target(req.GetSource(), req)
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +123,7 @@ func (s *Service) Move(req *guestpb.MoveRequest) (*guestpb.Entry, error) {
 
 // Remove deletes a path, but never what a symbolic link leads to.
 func (s *Service) Remove(req *guestpb.RemoveRequest) error {
-	t, err := s.target(req.GetPath(), req.GetUser())
+	t, err := s.target(req.GetPath(), req)
 	if err != nil {
 		return err
 	}
@@ -182,6 +189,7 @@ func (t target) describe(path string) (*guestpb.Entry, error) {
 			entry.TargetType = fileType(stat.Mode)
 		}
 	}
+	entry.Attributes = readAttributes(path)
 	return entry, nil
 }
 

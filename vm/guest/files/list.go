@@ -18,7 +18,7 @@ const maxPageBytes = 1 << 20
 
 // List returns one page of a folder, in order of name.
 func (s *Service) List(req *guestpb.ListRequest) (*guestpb.ListResponse, error) {
-	t, err := s.target(req.GetPath(), req.GetUser())
+	t, err := s.target(req.GetPath(), req)
 	if err != nil {
 		return nil, err
 	}

@@ -19,8 +19,8 @@ const (
 
 // Open returns a regular file's contents and their size. If the file changes
 // meanwhile, the reader may have more or fewer bytes than that.
-func (s *Service) Open(path, user string) (contents io.ReadCloser, size int64, err error) {
-	t, err := s.target(path, user)
+func (s *Service) Open(path string, actor Actor) (contents io.ReadSeekCloser, size int64, err error) {
+	t, err := s.target(path, actor)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -31,7 +31,7 @@ func (s *Service) Open(path, user string) (contents io.ReadCloser, size int64, e
 	return contents, size, err
 }
 
-func open(path string) (io.ReadCloser, int64, error) {
+func open(path string) (io.ReadSeekCloser, int64, error) {
 	// Merely opening a FIFO or a device has effects, so look first.
 	var stat unix.Stat_t
 	if err := unix.Stat(path, &stat); err != nil {
@@ -53,8 +53,12 @@ func open(path string) (io.ReadCloser, int64, error) {
 	}
 	defer unix.Close(fd)
 	data, err := readAvailable(fd)
-	return io.NopCloser(bytes.NewReader(data)), int64(len(data)), err
+	return inMemory{bytes.NewReader(data)}, int64(len(data)), err
 }
+
+type inMemory struct{ *bytes.Reader }
+
+func (inMemory) Close() error { return nil }
 
 // readAvailable reads to the end, or to where a file such as /proc/kmsg would block.
 func readAvailable(fd int) ([]byte, error) {

@@ -36,6 +36,7 @@ var watchEventTypes = []struct {
 type watch struct {
 	target
 	recursive bool
+	entries   bool
 	send      func(*guestpb.WatchEvent) error
 	notifier  *fsnotify.Watcher
 	folders   map[string]struct{}
@@ -45,9 +46,12 @@ type watch struct {
 // Watch sends the changes in a folder, until ctx ends, send fails or the folder
 // is removed or moved. A slow send makes the kernel's queue overflow, which is reported.
 func (s *Service) Watch(ctx context.Context, req *guestpb.WatchRequest, send func(*guestpb.WatchEvent) error) error {
-	t, err := s.target(req.GetPath(), req.GetUser())
+	t, err := s.target(req.GetPath(), req)
 	if err != nil {
 		return err
+	}
+	if s.watches.Load() >= MaxWatches {
+		s.watchers.dropAbandoned()
 	}
 	defer s.watches.Add(-1)
 	if s.watches.Add(1) > MaxWatches {
@@ -58,7 +62,7 @@ func (s *Service) Watch(ctx context.Context, req *guestpb.WatchRequest, send fun
 		return explain(err, "watch", t.path)
 	}
 	defer notifier.Close()
-	w := &watch{target: t, recursive: req.GetRecursive(), send: send, notifier: notifier, folders: map[string]struct{}{}}
+	w := &watch{target: t, recursive: req.GetRecursive(), entries: req.GetWithEntries(), send: send, notifier: notifier, folders: map[string]struct{}{}}
 	if err := t.act("watch", func() error { return w.add(t.path, false) }); err != nil {
 		return err
 	}
@@ -109,7 +113,7 @@ func (w *watch) handle(event fsnotify.Event) error {
 	}
 	for _, t := range watchEventTypes {
 		if event.Has(t.op) {
-			if err := w.report(t.kind, path); err != nil {
+			if err := w.reportAsUser(t.kind, path); err != nil {
 				return err
 			}
 		}
@@ -126,9 +130,21 @@ func (w *watch) handle(event fsnotify.Event) error {
 
 func isUpload(path string) bool { return strings.HasPrefix(filepath.Base(path), tempPrefix) }
 
+// reportAsUser is report for a caller that is not acting as the user already.
+func (w *watch) reportAsUser(kind guestpb.WatchEventType, path string) error {
+	if !w.entries {
+		return w.report(kind, path)
+	}
+	return w.user.Act(func() error { return w.report(kind, path) })
+}
+
 func (w *watch) report(kind guestpb.WatchEventType, path string) error {
 	name := strings.TrimPrefix(strings.TrimPrefix(path, w.path), "/")
-	return w.send(&guestpb.WatchEvent{Type: kind, Path: guestpb.Text(path), Name: guestpb.Text(name)})
+	event := &guestpb.WatchEvent{Type: kind, Path: guestpb.Text(path), Name: guestpb.Text(name)}
+	if w.entries && kind != guestpb.WatchEventType_WATCH_EVENT_TYPE_REMOVE && kind != guestpb.WatchEventType_WATCH_EVENT_TYPE_RENAME {
+		event.Entry, _ = w.describe(path) // it may be gone already
+	}
+	return w.send(event)
 }
 
 // add watches a folder, and in a recursive watch those below it. With announce

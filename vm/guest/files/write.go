@@ -27,12 +27,13 @@ var copyBuffers = sync.Pool{New: func() any { return new([copyBytes]byte) }}
 // Write makes or replaces a file, whole or not at all. It follows symbolic
 // links and makes parent folders. An existing file keeps its mode, and its owner
 // where the user may set that. A new one gets mode, or 0644 if that is 0.
-func (s *Service) Write(path, user string, mode uint32, body io.Reader) (*guestpb.Entry, error) {
-	t, err := s.target(path, user)
+// Either has the given extended attributes, each as NAME=value, and no others.
+func (s *Service) Write(path string, actor Actor, mode uint32, attributes []string, body io.Reader) (*guestpb.Entry, error) {
+	t, err := s.target(path, actor)
 	if err != nil {
 		return nil, err
 	}
-	if err := validateMode(mode); err != nil {
+	if err := cmp.Or(validateMode(mode), validateAttributes(attributes)); err != nil {
 		return nil, err
 	}
 	var entry *guestpb.Entry
@@ -44,7 +45,7 @@ func (s *Service) Write(path, user string, mode uint32, body io.Reader) (*guestp
 		if err != nil {
 			return err
 		}
-		if err := withParents(final, func() error { return replace(final, old, mode, body) }); err != nil {
+		if err := withParents(final, func() error { return replace(final, old, mode, attributes, body) }); err != nil {
 			return err
 		}
 		entry, err = t.describe(final)
@@ -84,14 +85,16 @@ func follow(link string) (string, error) {
 	return filepath.Join(dir, next), err
 }
 
-func replace(path string, old *unix.Stat_t, mode uint32, body io.Reader) error {
+func replace(path string, old *unix.Stat_t, mode uint32, attributes []string, body io.Reader) error {
 	temp := filepath.Join(filepath.Dir(path), tempPrefix+rand.Text())
 	fd, err := unix.Open(temp, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return err
 	}
 	file := os.NewFile(uintptr(fd), temp)
-	err = fill(file, body)
+	if err = writeAttributes(fd, attributes); err == nil {
+		err = fill(file, body)
+	}
 	mode = cmp.Or(mode, defaultFileMode)
 	if old != nil {
 		mode = old.Mode & modeBits

@@ -53,12 +53,17 @@ func newCommand(req *guestpb.StartRequest, user account.User, sandboxEnv map[str
 		c.argv = []string{c.program, "-c", "--", req.GetCommand()}
 		return c, nil
 	}
+	if req.GetAnyShell() && c.argv[0] == "/bin/bash" {
+		c.program = shell()
+		c.argv = append([]string{c.program}, c.argv[1:]...)
+		return c, nil
+	}
 	c.program, err = findProgram(c.argv[0], env["PATH"], cwd)
 	return c, err
 }
 
 func workingDir(cwd string, user account.User) (string, error) {
-	if cwd != "" {
+	if cwd = cmp.Or(cwd, user.Folder); cwd != "" {
 		return user.Path(cwd)
 	}
 	if unix.Access(user.Home, unix.F_OK) == nil {
@@ -68,8 +73,10 @@ func workingDir(cwd string, user account.User) (string, error) {
 }
 
 func shell() string {
-	if unix.Access("/bin/bash", unix.X_OK) == nil {
-		return "/bin/bash"
+	for _, bash := range []string{"/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash"} {
+		if unix.Access(bash, unix.X_OK) == nil {
+			return bash
+		}
 	}
 	return "/bin/sh"
 }

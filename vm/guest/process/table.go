@@ -79,6 +79,17 @@ func (t *Table) SetEnv(env map[string]string) {
 	t.env = env
 }
 
+// SetDefaults sets the user and folder of later processes, and of the file calls
+// that share the table's accounts.
+func (t *Table) SetDefaults(defaults *guestpb.Defaults) { t.accounts.SetDefaults(defaults) }
+
+// Empty reports whether nothing that the table started is still there.
+func (t *Table) Empty() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.byID) == len(t.finished) && !slices.ContainsFunc(t.finished, func(p *Process) bool { return p.tree.Alive() })
+}
+
 // Start starts a process, or returns the one that has the request's id.
 func (t *Table) Start(req *guestpb.StartRequest) (*Process, error) {
 	p, reader, err := t.start(req)
@@ -121,7 +132,7 @@ func (t *Table) start(req *guestpb.StartRequest) (*Process, *output.Reader, erro
 		return nil, nil, guestpb.Errorf(guestpb.Cause_CAUSE_TOO_MANY_PROCESSES,
 			"too many finished commands are waiting for their output to be read")
 	}
-	user, err := t.accounts.Current().Lookup(req.GetUser())
+	user, _, err := t.accounts.Lookup(req.GetUser())
 	if err != nil {
 		return nil, nil, err
 	}

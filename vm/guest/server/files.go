@@ -50,15 +50,42 @@ func (s *Server) Watch(ctx context.Context, req *guestpb.WatchRequest, stream *c
 	return s.files.Watch(ctx, req, stream.Send)
 }
 
+// CreateWatcher implements guestpb.GuestHandler.
+func (s *Server) CreateWatcher(_ context.Context, req *guestpb.WatchRequest) (*guestpb.Watcher, error) {
+	return s.files.CreateWatcher(req)
+}
+
+// PollWatcher implements guestpb.GuestHandler.
+func (s *Server) PollWatcher(_ context.Context, req *guestpb.Watcher) (*guestpb.PollWatcherResponse, error) {
+	events, err := s.files.PollWatcher(req.GetId())
+	return &guestpb.PollWatcherResponse{Events: events}, err
+}
+
+// RemoveWatcher implements guestpb.GuestHandler.
+func (s *Server) RemoveWatcher(_ context.Context, req *guestpb.Watcher) (*guestpb.RemoveWatcherResponse, error) {
+	return &guestpb.RemoveWatcherResponse{}, s.files.RemoveWatcher(req.GetId())
+}
+
+// actor is who acts in a raw file call.
+type actor url.Values
+
+func (a actor) GetUser() string { return url.Values(a).Get(guestpb.UserParam) }
+
+func (a actor) GetPrivileged() bool { return url.Values(a).Get(guestpb.PrivilegedParam) == "true" }
+
 // transfer answers the raw file calls.
 func (s *Server) transfer(w http.ResponseWriter, r *http.Request) {
+	download, upload := s.download, s.upload
+	if r.URL.Path == guestpb.ArchivePath {
+		download, upload = s.pack, s.unpack
+	}
 	switch r.Method {
 	case http.MethodGet:
-		if err := s.download(w, r.URL.Query()); err != nil {
+		if err := download(w, r.URL.Query()); err != nil {
 			refuse(w, err)
 		}
 	case http.MethodPut:
-		if err := s.upload(w, r.URL.Query(), r.Body); err != nil {
+		if err := upload(w, r.URL.Query(), r.Body); err != nil {
 			refuseUpload(w, r.Body, err)
 		}
 	default:
@@ -67,11 +94,23 @@ func (s *Server) transfer(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) download(w http.ResponseWriter, query url.Values) error {
-	contents, size, err := s.files.Open(query.Get(guestpb.PathParam), query.Get(guestpb.UserParam))
+	offset, err := strconv.ParseInt(cmp.Or(query.Get(guestpb.OffsetParam), "0"), 10, 64)
+	if err != nil {
+		return guestpb.Invalidf("the offset must be a number")
+	}
+	contents, size, err := s.files.Open(query.Get(guestpb.PathParam), actor(query))
 	if err != nil {
 		return err
 	}
 	defer contents.Close()
+	if offset < 0 {
+		offset = max(0, size+offset)
+	}
+	if offset, err = contents.Seek(min(offset, size), io.SeekStart); err != nil {
+		return err
+	}
+	size -= offset
+	w.Header().Set(guestpb.OffsetHeader, strconv.FormatInt(offset, 10))
 	w.Header().Set("Content-Type", "application/octet-stream")
 	w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
 	// If this falls short, net/http closes the connection and the host sees the cut.
@@ -84,7 +123,7 @@ func (s *Server) upload(w http.ResponseWriter, query url.Values, body io.Reader)
 	if err != nil {
 		return guestpb.Invalidf("the mode must be an octal number")
 	}
-	entry, err := s.files.Write(query.Get(guestpb.PathParam), query.Get(guestpb.UserParam), uint32(mode), body)
+	entry, err := s.files.Write(query.Get(guestpb.PathParam), actor(query), uint32(mode), query[guestpb.AttributeParam], body)
 	if err != nil {
 		return err
 	}
@@ -103,15 +142,19 @@ func refuseUpload(w http.ResponseWriter, body io.Reader, err error) {
 }
 
 func refuse(w http.ResponseWriter, err error) {
+	_ = reply(w, http.StatusBadRequest, fileError(err)) // a FileError always encodes
+}
+
+func fileError(err error) *guestpb.FileError {
 	failure, ok := errors.AsType[*connect.Error](err)
 	if !ok {
 		failure = connect.NewError(connect.CodeInternal, err)
 	}
-	_ = reply(w, http.StatusBadRequest, &guestpb.FileError{ // a FileError always encodes
+	return &guestpb.FileError{
 		Code:    uint32(failure.Code()),
 		Message: guestpb.Text(failure.Message()),
 		Cause:   guestpb.CauseOf(failure),
-	})
+	}
 }
 
 func reply(w http.ResponseWriter, status int, message proto.Message) error {

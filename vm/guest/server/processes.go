@@ -79,10 +79,12 @@ func (s *Server) Resize(_ context.Context, req *guestpb.ResizeRequest) (*guestpb
 }
 
 // ListProcesses implements guestpb.GuestHandler.
-func (s *Server) ListProcesses(context.Context, *guestpb.ListProcessesRequest) (*guestpb.ListProcessesResponse, error) {
+func (s *Server) ListProcesses(_ context.Context, req *guestpb.ListProcessesRequest) (*guestpb.ListProcessesResponse, error) {
 	list := &guestpb.ListProcessesResponse{}
 	for _, p := range s.processes.List() {
-		list.Processes = append(list.Processes, p.Describe())
+		if !req.GetRunning() || p.Exit() == nil {
+			list.Processes = append(list.Processes, p.Describe())
+		}
 	}
 	return list, nil
 }
