@@ -22,6 +22,8 @@ const agentIdleTime = time.Minute
 type Guest struct {
 	Agent   *guestclient.Client
 	Subject string
+
+	ports *ports
 }
 
 // Reach returns the way into a sandbox, once it runs: it waits for an operation
@@ -66,7 +68,8 @@ func (s *Service) Reach(ctx context.Context, caller tenants.Caller, sandbox id.S
 	if err != nil {
 		return Guest{}, err
 	}
-	return Guest{Agent: s.agents.get(s.nodes, &sb), Subject: sb.Subject}, nil
+	known := s.agents.find(s.nodes, &sb)
+	return Guest{Agent: known.client, Subject: sb.Subject, ports: known.ports}, nil
 }
 
 // agents keeps a client for each sandbox in use, so that calls share connections.
@@ -77,21 +80,34 @@ type agents struct {
 
 type agent struct {
 	client *guestclient.Client
+	ports  *ports
 	seq    int64 // after an operation the sandbox may have another VM
 	used   time.Time
 }
 
 func (a *agents) get(registry *nodes.Registry, sb *Sandbox) *guestclient.Client {
+	return a.find(registry, sb).client
+}
+
+func (a *agent) close() {
+	a.client.Close()
+	a.ports.web.CloseIdleConnections()
+}
+
+func (a *agents) find(registry *nodes.Registry, sb *Sandbox) *agent {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	known := a.clients[sb.ID]
 	if known == nil || known.seq != sb.seq {
 		if known != nil {
-			known.client.Close()
+			known.close()
 		}
 		node, sandbox := sb.held.Node, sb.ID
-		known = &agent{seq: sb.seq, client: guestclient.New(func(ctx context.Context) (net.Conn, error) {
-			return registry.Tunnel(ctx, node, sandbox, guestpb.AgentPort)
+		tunnel := func(ctx context.Context, port uint16) (net.Conn, error) {
+			return registry.Tunnel(ctx, node, sandbox, port)
+		}
+		known = &agent{seq: sb.seq, ports: newPorts(tunnel), client: guestclient.New(func(ctx context.Context) (net.Conn, error) {
+			return tunnel(ctx, guestpb.AgentPort)
 		})}
 		if a.clients == nil {
 			a.clients = map[id.Sandbox]*agent{}
@@ -99,7 +115,7 @@ func (a *agents) get(registry *nodes.Registry, sb *Sandbox) *guestclient.Client 
 		a.clients[sb.ID] = known
 	}
 	known.used = time.Now()
-	return known.client
+	return known
 }
 
 // sweep lets go of the clients last used before a time. Their open calls go on.
@@ -108,7 +124,7 @@ func (a *agents) sweep(before time.Time) {
 	defer a.mu.Unlock()
 	for sandbox, known := range a.clients {
 		if known.used.Before(before) {
-			known.client.Close()
+			known.close()
 			delete(a.clients, sandbox)
 		}
 	}

@@ -2,10 +2,13 @@ package worker
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
 	"io"
 	"net"
 	"net/http"
 	"strconv"
+	"syscall"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -13,6 +16,7 @@ import (
 	"paddock/fleet/workerpb"
 	"paddock/tenants/fault"
 	"paddock/vm"
+	"paddock/vm/guestpb"
 )
 
 const (
@@ -42,12 +46,25 @@ func (w *Worker) serveTunnel(reply http.ResponseWriter, request *http.Request) {
 	if err != nil {
 		return
 	}
-	// The end of either side ends both. The machine closes guest when it is destroyed.
+	join(server.(*tls.Conn), guest)
+}
+
+// join copies both ways until the server has closed or the guest's connection has
+// failed, as it does when its machine is destroyed. Either side may stop sending and read on.
+func join(server *tls.Conn, guest net.Conn) {
+	sent := make(chan struct{})
 	go func() {
-		_, _ = io.Copy(guest, server)
+		defer close(sent)
+		if _, err := io.Copy(guest, server); err == nil {
+			_ = guest.(interface{ CloseWrite() error }).CloseWrite()
+			// A half-close is only a TLS alert. The connection beneath ends with the whole.
+			_, _ = io.Copy(io.Discard, server.NetConn())
+		}
 		guest.Close()
 	}()
-	_, _ = io.Copy(server, guest)
+	if _, err := io.Copy(server, guest); err == nil && server.CloseWrite() == nil {
+		<-sent
+	}
 }
 
 func (w *Worker) dialGuest(ctx context.Context, sandboxID, portText string) (net.Conn, error) {
@@ -62,7 +79,9 @@ func (w *Worker) dialGuest(ctx context.Context, sandboxID, portText string) (net
 		return nil, err
 	}
 	conn, err := machine.Dial(ctx, uint16(port))
-	if err != nil {
+	if errors.Is(err, syscall.ECONNREFUSED) && port != guestpb.AgentPort {
+		return nil, workerpb.PortClosed(uint16(port))
+	} else if err != nil {
 		return nil, fault.New(fault.Guest, "guest_unreachable", "the sandbox does not answer on port %d", port).Retry()
 	}
 	return conn, nil

@@ -15,6 +15,7 @@ import (
 	"paddock/vm/guest/account"
 	"paddock/vm/guest/files"
 	"paddock/vm/guest/process"
+	"paddock/vm/guest/relay"
 	"paddock/vm/guest/server"
 	"paddock/vm/guest/system"
 	"paddock/vm/guest/workload"
@@ -45,13 +46,19 @@ func Run() error {
 	if err != nil {
 		return err
 	}
-	listener, err := server.Listen(
-		netip.AddrPortFrom(netip.MustParseAddr(guestpb.GuestAddr), guestpb.AgentPort),
-		netip.MustParseAddr(guestpb.HostAddr))
+	self, host := netip.MustParseAddr(guestpb.GuestAddr), netip.MustParseAddr(guestpb.HostAddr)
+	relayed, err := server.Listen(netip.AddrPortFrom(self, guestpb.RelayPort), host)
 	if err != nil {
 		return err
 	}
-	return server.New(processes, files.New(accounts), system.Machine{}).Serve(listener)
+	calls, err := server.Listen(netip.AddrPortFrom(self, guestpb.AgentPort), host)
+	if err != nil {
+		return err
+	}
+	agent := server.New(processes, files.New(accounts), system.Machine{})
+	local := []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback(), self}
+	go relay.Relay{Addresses: local, Track: agent.Track}.Serve(relayed)
+	return agent.Serve(calls)
 }
 
 // outliveSignals keeps a stray `kill 1` from ending the VM. The signals are
