@@ -127,14 +127,17 @@ func (t *txn) dropChildren(op *Operation) error {
 
 // changeChildren applies change to those of a fork's children that nobody has deleted.
 func (t *txn) changeChildren(op *Operation, cause string, change func(*Sandbox)) error {
+	var children []Sandbox // all are locked before a save locks the quota
 	for _, childID := range op.params.Children {
 		child, err := t.lock(childID)
 		if err != nil {
 			return err
 		}
-		if child.State != Creating {
-			continue
+		if child.State == Creating {
+			children = append(children, child)
 		}
+	}
+	for _, child := range children {
 		change(&child)
 		child.seq++
 		if err := t.save(&child, cause); err != nil {

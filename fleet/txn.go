@@ -19,7 +19,7 @@ import (
 
 // txn is one transaction within a caller's tenant. Locks are taken in one
 // order: idempotency key, sandbox (a parent before its children), operation,
-// checkpoint, node, audit log.
+// checkpoint, quota, node, audit log.
 type txn struct {
 	ctx     context.Context
 	tx      pgx.Tx
@@ -99,7 +99,8 @@ func (t *txn) place(sb *Sandbox, need nodes.Need) (nodes.Placement, error) {
 
 // save is the one function that changes a sandbox, which must be locked or new.
 // It checks the transition, gives back room that the sandbox no longer holds,
-// and records a new state or generation as an event with its cause.
+// and records a new state or generation as an event with its cause. Writing the row
+// updates the tenant's quota, and so may lock it.
 func (t *txn) save(sb *Sandbox, cause string) error {
 	changed := sb.State != sb.savedState
 	if changed && !slices.Contains(successors[sb.savedState], sb.State) {
@@ -110,15 +111,13 @@ func (t *txn) save(sb *Sandbox, cause string) error {
 			return err
 		}
 	}
-	if sb.savedHeld.Node != "" && sb.savedHeld != sb.held {
-		if err := nodes.Release(t.ctx, t.tx, sb.savedHeld); err != nil {
-			return err
-		}
-	}
-	row := sb.encode()
+	row, was := sb.encode(), sb.savedHeld
 	if changed || sb.Generation != sb.savedGeneration {
 		row.Now, row.Cause = t.now, cause
 	}
 	sb.markSaved()
-	return t.q.SaveSandbox(t.ctx, row)
+	if err := t.q.SaveSandbox(t.ctx, row); err != nil || was.Node == "" || was == sb.held {
+		return err
+	}
+	return nodes.Release(t.ctx, t.tx, was)
 }

@@ -21,13 +21,12 @@ CREATE TABLE quotas (
     holds         text[] NOT NULL DEFAULT '{}',
     -- When a hold was last released.
     released_at   timestamptz,
-    -- The sums over the sandboxes that have room on a node and have not ended.
+    -- The sums over the sandboxes that are counted.
     sandboxes     bigint NOT NULL DEFAULT 0,
     vcpus         bigint NOT NULL DEFAULT 0,
     memory_mib    bigint NOT NULL DEFAULT 0,
     -- As of the last time that storage was metered.
     stored_bytes  bigint NOT NULL DEFAULT 0,
-    stored_at     timestamptz,
     -- The creates in the minute that began at creates_since.
     creates       bigint NOT NULL DEFAULT 0,
     creates_since timestamptz NOT NULL DEFAULT 'epoch'
@@ -62,11 +61,16 @@ $$;
 -- +goose StatementEnd
 CREATE TRIGGER add_quota AFTER INSERT ON tenants FOR EACH ROW EXECUTE FUNCTION add_quota();
 
+-- A sandbox counts against its tenant's limits while it has room on a node and has
+-- not ended. One that works on a template counts as a build instead.
+CREATE FUNCTION counted(sb sandboxes) RETURNS boolean LANGUAGE sql IMMUTABLE
+    RETURN sb.node_id IS NOT NULL AND sb.ended_at IS NULL AND NOT sb.labels ? 'paddock.build';
+
 -- +goose StatementBegin
 CREATE FUNCTION count_sandbox() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
-    was integer := (OLD.node_id IS NOT NULL AND OLD.ended_at IS NULL)::integer;
-    has integer := (NEW.node_id IS NOT NULL AND NEW.ended_at IS NULL)::integer;
+    was integer := counted(OLD)::integer;
+    has integer := counted(NEW)::integer;
     sb  sandboxes := coalesce(NEW, OLD);
 BEGIN
     IF has <> was THEN
@@ -83,12 +87,12 @@ $$;
 -- +goose StatementEnd
 CREATE TRIGGER count_sandbox AFTER INSERT OR DELETE ON sandboxes FOR EACH ROW EXECUTE FUNCTION count_sandbox();
 CREATE TRIGGER recount_sandbox AFTER UPDATE ON sandboxes FOR EACH ROW
-    WHEN (OLD.node_id IS DISTINCT FROM NEW.node_id OR OLD.ended_at IS DISTINCT FROM NEW.ended_at) EXECUTE FUNCTION count_sandbox();
+    WHEN (OLD.node_id IS DISTINCT FROM NEW.node_id OR counted(OLD) <> counted(NEW)) EXECUTE FUNCTION count_sandbox();
 
 -- The triggers have locked both tables, so nothing changes between this count and their start.
 INSERT INTO quotas (tenant_id, sandboxes, vcpus, memory_mib)
 SELECT t.id, count(s.id), coalesce(sum(s.vcpus), 0), coalesce(sum(s.memory_mib), 0)
-FROM tenants t LEFT JOIN sandboxes s ON s.tenant_id = t.id AND s.node_id IS NOT NULL AND s.ended_at IS NULL
+FROM tenants t LEFT JOIN sandboxes s ON s.tenant_id = t.id AND counted(s)
 GROUP BY t.id;
 CALL protect_table('quotas', 'SELECT, UPDATE (holds, released_at, sandboxes, vcpus, memory_mib, creates, creates_since)');
 
@@ -138,7 +142,7 @@ $$;
 
 -- What tenants pay storage for.
 CREATE VIEW kept_snapshots WITH (security_invoker = true) AS
-    SELECT tenant_id, id AS holder, snapshot_id, id AS sandbox_id, subject, template, (schedule->>'suspended_at')::timestamptz AS since
+    SELECT tenant_id, id || snapshot_id AS holder, snapshot_id, id AS sandbox_id, subject, template, (schedule->>'suspended_at')::timestamptz AS since
     FROM sandboxes WHERE state = 'suspended'
     UNION ALL
     SELECT tenant_id, id, snapshot_id, sandbox_id, subject, template, created_at FROM checkpoints;
@@ -255,21 +259,40 @@ CREATE TABLE usage_runs (
     sandbox_id   text NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     run          text NOT NULL,
     tenant_id    text NOT NULL,
-    running_ms   bigint NOT NULL,
-    paused_ms    bigint NOT NULL,
+    started_at   timestamptz NOT NULL,
+    through      timestamptz NOT NULL,
+    elapsed_ms   bigint NOT NULL,
     cpu_used_ms  bigint NOT NULL,
     egress_bytes bigint NOT NULL,
     PRIMARY KEY (sandbox_id, run)
 ) WITH (fillfactor = 90);
 CALL protect_table('usage_runs', 'SELECT');
 
--- Storage that the ledger has up to since. It was still there at its tenant's stored_at.
+-- From since until it next runs, a sandbox pays nothing for being paused.
+CREATE TABLE waived_pauses (
+    sandbox_id text NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
+    since      timestamptz NOT NULL,
+    tenant_id  text NOT NULL,
+    PRIMARY KEY (sandbox_id, since)
+);
+CALL protect_table('waived_pauses', 'SELECT, INSERT');
+
+-- Storage that the ledger has up to since. It was still there at the clock's seen_at.
 CREATE TABLE storage_marks (
     tenant_id text NOT NULL,
     holder    text NOT NULL,
     source    uuid NOT NULL,
     kib       bigint NOT NULL,
     since     timestamptz NOT NULL,
+    due_at    timestamptz NOT NULL, -- when the ledger next gets it, if nothing changes
     PRIMARY KEY (tenant_id, holder)
 );
 CALL protect_table('storage_marks', 'SELECT');
+
+-- When the last complete look at storage began.
+CREATE TABLE storage_clock (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    seen_at  timestamptz NOT NULL
+);
+INSERT INTO storage_clock (seen_at) VALUES (date_trunc('second', now()));
+GRANT SELECT, UPDATE ON storage_clock TO paddock_system;

@@ -38,26 +38,25 @@ func Admit(ctx context.Context, tx pgx.Tx, tenant id.Tenant, d Demand) (Terms, e
 		creates = count
 	}
 	row, err := queries.New(tx).Admit(ctx, queries.AdmitParams{TenantID: tenant, Creates: creates})
-	terms, err := newTerms(row.Quota, row.Plan, row.Document, err)
+	terms, err := newTerms(queries.GetRow(row), err)
 	if err != nil {
 		return terms, err
 	}
-	has := row.Quota
 	err = cmp.Or(
 		terms.Holds.Refusal(),
 		terms.CheckSize(d.VCPUs, d.MemoryMiB, d.DiskMiB),
-		terms.checkRoom(Sandboxes, has.Sandboxes, count),
-		terms.checkRoom(VCPUs, has.Vcpus, count*int64(d.VCPUs)),
-		terms.checkRoom(MemoryMiB, has.MemoryMib, count*int64(d.MemoryMiB)))
+		terms.checkRoom(Sandboxes, row.Sandboxes, count),
+		terms.checkRoom(VCPUs, row.Vcpus, count*int64(d.VCPUs)),
+		terms.checkRoom(MemoryMiB, row.MemoryMib, count*int64(d.MemoryMiB)))
 	if err != nil || !d.New {
 		return terms, err
 	}
-	if has.Creates > terms.Limits.Of(CreatesPerMinute) {
-		return terms, terms.tooFast(CreatesPerMinute, has.Creates-creates, creates, has.CreatesSince.Add(time.Minute).Sub(row.Now))
+	if row.Creates > terms.Limits.Of(CreatesPerMinute) {
+		return terms, terms.tooFast(CreatesPerMinute, row.Creates-creates, creates, row.CreatesSince.Add(time.Minute).Sub(row.Now))
 	}
 	// A suspend is never refused, so this is what bounds suspended sandboxes.
 	// The exact sum is slow, and waits until the last metered one is too much.
-	if has.StoredBytes >= terms.Limits.Of(StoredBytes) {
+	if row.StoredBytes >= terms.Limits.Of(StoredBytes) {
 		err = terms.checkStored(ctx, tx, tenant)
 	}
 	return terms, err
@@ -78,7 +77,7 @@ func AdmitStorage(ctx context.Context, conn Conn, tenant id.Tenant) (Terms, erro
 // waiting until tx ends. Take it before a node's row and the audit log.
 func Lock(ctx context.Context, tx pgx.Tx, tenant id.Tenant) (Terms, error) {
 	row, err := queries.New(tx).Admit(ctx, queries.AdmitParams{TenantID: tenant})
-	return newTerms(row.Quota, row.Plan, row.Document, err)
+	return newTerms(queries.GetRow(row), err)
 }
 
 // CheckSize refuses a sandbox that is larger than the terms allow.

@@ -35,11 +35,10 @@ type Terms struct {
 
 // TermsOf reads a tenant's terms, and locks nothing.
 func TermsOf(ctx context.Context, conn Conn, tenant id.Tenant) (Terms, error) {
-	row, err := queries.New(conn).Get(ctx, tenant)
-	return newTerms(row.Quota, row.Plan, row.Document, err)
+	return newTerms(queries.New(conn).Get(ctx, tenant))
 }
 
-func newTerms(row queries.Quota, plan string, document []byte, err error) (Terms, error) {
+func newTerms(row queries.GetRow, err error) (Terms, error) {
 	if errors.Is(err, pgx.ErrNoRows) {
 		return Terms{}, fault.Missing("tenant")
 	} else if err != nil {
@@ -49,7 +48,7 @@ func newTerms(row queries.Quota, plan string, document []byte, err error) (Terms
 	if row.ReleasedAt != nil {
 		terms.ReleasedAt = *row.ReleasedAt
 	}
-	terms.Plan, err = decodePlan(plan, document)
+	terms.Plan, err = decodePlan(row.Plan, row.Document)
 	err = errors.Join(err, json.Unmarshal(row.Overrides, &terms.Overrides))
 	maps.Copy(terms.Limits, terms.Plan.Limits)
 	maps.Copy(terms.Limits, terms.Overrides)
@@ -67,13 +66,13 @@ type Status struct {
 func StatusOf(ctx context.Context, conn Conn, tenant id.Tenant) (Status, error) {
 	q := queries.New(conn)
 	row, err := q.Get(ctx, tenant)
-	terms, err := newTerms(row.Quota, row.Plan, row.Document, err)
+	terms, err := newTerms(row, err)
 	if err != nil {
 		return Status{}, err
 	}
 	use, err := q.Use(ctx, tenant)
 	return Status{Terms: terms, Used: map[Limit]int64{
-		Sandboxes: row.Quota.Sandboxes, VCPUs: row.Quota.Vcpus, MemoryMiB: row.Quota.MemoryMib,
+		Sandboxes: row.Sandboxes, VCPUs: row.Vcpus, MemoryMiB: row.MemoryMib,
 		StoredBytes: use.StoredBytes, Builds: use.Builds, CreatesPerMinute: use.Creates, RequestsPerMinute: use.Requests,
 	}}, err
 }

@@ -20,15 +20,15 @@ UPDATE tenants SET plan = $2 WHERE id = $1;
 UPDATE quotas SET overrides = $2 WHERE tenant_id = $1;
 
 -- name: Get :one
-SELECT sqlc.embed(q), t.plan, p.document
+SELECT q.*, now()::timestamptz AS now, t.plan, p.document
 FROM quotas q JOIN tenants t ON t.id = q.tenant_id LEFT JOIN plans p ON p.name = t.plan WHERE q.tenant_id = $1;
 
 -- name: Admit :one
-UPDATE quotas SET
-    creates = CASE WHEN creates_since > now() - interval '1 minute' THEN creates ELSE 0 END + @creates::bigint,
+UPDATE quotas q SET
+    creates = CASE WHEN creates_since > now() - interval '1 minute' THEN creates ELSE 0 END + sqlc.arg(creates)::bigint,
     creates_since = CASE WHEN creates_since > now() - interval '1 minute' THEN creates_since ELSE now() END
-WHERE tenant_id = $1
-RETURNING sqlc.embed(quotas), now()::timestamptz AS now,
+WHERE q.tenant_id = $1
+RETURNING q.*, now()::timestamptz AS now,
     (SELECT t.plan FROM tenants t WHERE t.id = $1)::text AS plan,
     (SELECT p.document FROM tenants t JOIN plans p ON p.name = t.plan WHERE t.id = $1)::jsonb AS document;
 
@@ -43,21 +43,21 @@ FROM quotas q LEFT JOIN request_windows w ON w.tenant_id = q.tenant_id WHERE q.t
 SELECT stored_bytes(@tenant::text)::bigint;
 
 -- name: Hold :execrows
-UPDATE quotas SET holds = array_append(holds, @reason::text) WHERE tenant_id = $1 AND @reason::text <> ALL (holds);
+UPDATE quotas SET holds = array_append(holds, sqlc.arg(reason)::text) WHERE tenant_id = $1 AND sqlc.arg(reason)::text <> ALL (holds);
 
 -- name: Release :execrows
-UPDATE quotas SET holds = array_remove(holds, @reason::text), released_at = now() WHERE tenant_id = $1 AND @reason::text = ANY (holds);
+UPDATE quotas SET holds = array_remove(holds, sqlc.arg(reason)::text), released_at = now() WHERE tenant_id = $1 AND sqlc.arg(reason)::text = ANY (holds);
 
 -- name: Held :many
-SELECT tenant_id FROM quotas WHERE holds <> '{}' AND @reason::text = ANY (holds);
+SELECT tenant_id FROM quotas WHERE holds <> '{}' AND sqlc.arg(reason)::text = ANY (holds);
 
 -- name: LeaseRequests :one
 INSERT INTO request_windows AS w (tenant_id, since, leased, granted)
-VALUES ($1, now(), least(@batch::bigint, @most::bigint), least(@batch::bigint, @most::bigint))
+VALUES ($1, now(), least(@batch::bigint, sqlc.arg(most)::bigint), least(@batch::bigint, sqlc.arg(most)::bigint))
 ON CONFLICT (tenant_id) DO UPDATE SET
     since = CASE WHEN w.since > now() - interval '1 minute' THEN w.since ELSE now() END,
     leased = CASE WHEN w.since > now() - interval '1 minute'
-        THEN greatest(w.leased, least(w.leased + excluded.leased, @most::bigint)) ELSE excluded.leased END,
+        THEN greatest(w.leased, least(w.leased + excluded.leased, sqlc.arg(most)::bigint)) ELSE excluded.leased END,
     granted = CASE WHEN w.since > now() - interval '1 minute'
-        THEN greatest(0, least(excluded.leased, @most::bigint - w.leased)) ELSE excluded.leased END
+        THEN greatest(0, least(excluded.leased, sqlc.arg(most)::bigint - w.leased)) ELSE excluded.leased END
 RETURNING since, granted, now()::timestamptz AS now;

@@ -49,7 +49,7 @@ func Append(ctx context.Context, tx pgx.Tx, entries ...Entry) error {
 // batch is rows for the ledger, with their sources.
 type batch struct {
 	sources queries.AddSourcesParams
-	rows    queries.AppendParams
+	rows    queries.AddRowsParams
 }
 
 // source returns the key of a source, which write then stores.
@@ -92,7 +92,7 @@ func (b *batch) write(ctx context.Context, q *queries.Queries) error {
 	if len(b.rows.Sources) == 0 {
 		return nil
 	}
-	return q.Append(ctx, b.rows)
+	return q.AddRows(ctx, b.rows)
 }
 
 // share returns as much of t as part is of whole, rounded down.

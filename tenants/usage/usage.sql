@@ -5,7 +5,7 @@ SELECT unnest(@tenants::text[]), unnest(@sources::uuid[]), unnest(@subjects::tex
 ORDER BY 1, 2
 ON CONFLICT DO NOTHING;
 
--- name: Append :exec
+-- name: AddRows :exec
 INSERT INTO usage_ledger (tenant_id, source, started_at, ended_at, vcpu_ms, cpu_used_ms, memory_mib_ms, storage_kib_s, egress_bytes)
 SELECT unnest(@tenants::text[]), unnest(@sources::uuid[]), unnest(@starts::timestamptz[]), unnest(@ends::timestamptz[]),
     unnest(@vcpu::bigint[]), unnest(@cpu_used::bigint[]), unnest(@memory::bigint[]), unnest(@storage::bigint[]), unnest(@egress::bigint[]);

@@ -28,6 +28,22 @@ func (q *Queries) ByName(ctx context.Context, name string) (Tenant, error) {
 	return i, err
 }
 
+const find = `-- name: Find :one
+SELECT id, name, plan, created_at FROM tenants WHERE id = $1::text OR name = $1::text ORDER BY id = $1::text DESC LIMIT 1
+`
+
+func (q *Queries) Find(ctx context.Context, text string) (Tenant, error) {
+	row := q.db.QueryRow(ctx, find, text)
+	var i Tenant
+	err := row.Scan(
+		&i.ID,
+		&i.Name,
+		&i.Plan,
+		&i.CreatedAt,
+	)
+	return i, err
+}
+
 const insert = `-- name: Insert :one
 INSERT INTO tenants (id, name, plan) VALUES ($1, $2, $3)
 ON CONFLICT (name) DO NOTHING
