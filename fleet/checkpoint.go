@@ -11,6 +11,7 @@ import (
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
 	"paddock/tenants/idempotency"
+	"paddock/tenants/quota"
 )
 
 // The bounds of checkpoints.
@@ -46,6 +47,11 @@ func (s *Service) TakeCheckpoint(ctx context.Context, caller tenants.Caller, key
 		}
 		if kept >= MaxCheckpoints {
 			return fault.New(fault.Conflict, "too_many_checkpoints", "a sandbox can have %d checkpoints; delete one first", MaxCheckpoints)
+		}
+		if sb.State.inMemory() {
+			if _, err := quota.AdmitStorage(ctx, t.tx, sb.Tenant); err != nil {
+				return err
+			}
 		}
 		return planCheckpoint(t, sb, op)
 	})

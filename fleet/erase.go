@@ -14,6 +14,7 @@ import (
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
 	"paddock/tenants/idempotency"
+	"paddock/tenants/usage"
 )
 
 // eraseBatch is how many sandboxes an erase deletes before it looks for more.
@@ -72,6 +73,9 @@ func (s *Service) erase(ctx context.Context, op Operation) (_ Operation, err err
 				return err
 			}
 			if err := egresslog.ForgetSubject(ctx, t.tx, op.subject); err != nil {
+				return err
+			}
+			if err := usage.ForgetSubject(ctx, t.tx, op.subject); err != nil {
 				return err
 			}
 			return idempotency.ForgetSubject(ctx, t.tx, caller.Tenant, op.subject)

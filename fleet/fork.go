@@ -31,6 +31,9 @@ func (s *Service) Fork(ctx context.Context, caller tenants.Caller, key idempoten
 		if err != nil {
 			return err
 		}
+		if err := t.admit(parent, count, true); err != nil {
+			return err
+		}
 		need.Size, need.Count = parent.Size, count
 		placement, err := nodes.Place(ctx, t.tx, need)
 		if err != nil {

@@ -140,8 +140,15 @@ func (t *txn) fail(sb *Sandbox, op *Operation, failure *fault.Error) error {
 	case op.Kind == KindCreate,
 		op.Kind == KindRollback && sb.State.inMemory() && failure.Code == codeNoAnswer: // nobody knows which VM it has
 		sb.end(Failed, failure.Code, t.now)
+	case op.params.Hold && sb.State.inMemory():
+		sb.State, sb.Schedule.HeldAt = Paused, t.now
 	case op.params.Cause != "" && op.Kind != KindCheckpoint:
 		sb.Schedule.NotBefore = t.now.Add(timerBackoff)
+	}
+	if sb.State == Suspended { // a wake that got no answer may have left a VM
+		if err := t.stopBilling(sb, sb.seq); err != nil {
+			return err
+		}
 	}
 	return t.dropChildren(op)
 }

@@ -69,6 +69,7 @@ type Outcome struct {
 type params struct {
 	// Cause is set when Paddock itself began the operation.
 	Cause      string        `json:"cause,omitzero"`
+	Hold       bool          `json:"hold,omitzero"` // the cause is a hold on the tenant
 	FromDisk   bool          `json:"from_disk,omitzero"`
 	Children   []id.Sandbox  `json:"children,omitzero"`
 	Checkpoint id.Checkpoint `json:"checkpoint,omitzero"`

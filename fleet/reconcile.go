@@ -24,14 +24,14 @@ const (
 	maxGrace = 5 * time.Minute
 )
 
-// Reconcile takes up the operations that nobody has finished, and fires the
-// timers that are due. It starts that work and does not wait for it.
+// Reconcile takes up the operations that nobody has finished, fires the timers that are
+// due, and suspends the sandboxes of tenants on hold. It starts that work and does not wait for it.
 func (s *Service) Reconcile(ctx context.Context) error {
 	s.agents.sweep(time.Now().Add(-agentIdleTime))
 	if err := s.allowForOutage(ctx); err != nil {
 		return err
 	}
-	return errors.Join(s.resumeOperations(ctx), s.fireTimers(ctx))
+	return errors.Join(s.resumeOperations(ctx), s.fireTimers(ctx), s.suspendHeld(ctx))
 }
 
 func (s *Service) resumeOperations(ctx context.Context) error {

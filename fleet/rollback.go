@@ -26,7 +26,7 @@ func (s *Service) Rollback(ctx context.Context, caller tenants.Caller, key idemp
 			return sb.refuse()
 		}
 		op.source = source.ID
-		return nil
+		return t.admitInPlace(sb)
 	})
 }
 

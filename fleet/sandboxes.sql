@@ -55,7 +55,15 @@ UPDATE sandboxes SET labels = '{}' WHERE subject = $1 AND subject <> '' AND stat
 -- name: DueSandboxes :many
 SELECT id, tenant_id FROM sandboxes s
 WHERE due_at <= sqlc.arg(now)::timestamptz AND NOT EXISTS (SELECT FROM operations o WHERE o.sandbox_id = s.id AND o.ended_at IS NULL)
+  AND s.tenant_id NOT IN (SELECT q.tenant_id FROM quotas q WHERE q.holds <> '{}')
 ORDER BY due_at LIMIT sqlc.arg(batch);
+
+-- name: HeldSandboxes :many
+SELECT s.id, s.tenant_id FROM quotas q JOIN sandboxes s ON s.tenant_id = q.tenant_id
+WHERE q.holds <> '{}' AND s.node_id IS NOT NULL AND s.state IN ('running', 'paused')
+  AND coalesce((s.schedule->>'held_at')::timestamptz <= sqlc.arg(tried_before)::timestamptz, true)
+  AND NOT EXISTS (SELECT FROM operations o WHERE o.sandbox_id = s.id AND o.ended_at IS NULL)
+LIMIT sqlc.arg(batch);
 
 -- name: PlacedSandboxes :many
 SELECT id, tenant_id FROM sandboxes WHERE node_id = $1 AND state IN ('creating', 'running', 'paused');

@@ -110,7 +110,11 @@ func planWake(t *txn, sb *Sandbox, op *Operation) error {
 		return sb.refuse()
 	case op.params.FromDisk:
 		return fault.New(fault.Conflict, "sandbox_"+string(sb.State), "from_disk is for a suspended sandbox, and this one is %s", sb.State)
-	case sb.State == Running:
+	}
+	if err := t.admitInPlace(sb); err != nil {
+		return err
+	}
+	if sb.State == Running {
 		sb.startRunning(t.now)
 		op.end(Outcome{}, t.now)
 	}

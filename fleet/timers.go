@@ -8,6 +8,7 @@ import (
 	"paddock/fleet/internal/queries"
 	"paddock/tenants"
 	"paddock/tenants/id"
+	"paddock/tenants/quota"
 	"paddock/vm/guestpb"
 )
 
@@ -25,14 +26,20 @@ func (s *Service) fireTimers(ctx context.Context) error {
 	return err
 }
 
-// fire does what a sandbox's first timer asks for.
+// fire does what a sandbox's first timer asks for. None fires while its tenant is on hold.
 func (s *Service) fire(ctx context.Context, sandbox id.Sandbox) error {
 	sb, err := decodeSandbox(s.system.GetSandbox(ctx, sandbox))
 	if err != nil {
 		return err
 	}
+	terms, err := quota.TermsOf(ctx, s.db.System(), sb.Tenant)
+	if err != nil || len(terms.Holds) > 0 {
+		return err
+	}
 	due, at := sb.nextTimer()
 	switch {
+	case due == retentionTimer && terms.ReleasedAt.After(later(sb.Schedule.SuspendedAt, sb.Schedule.ReleasedAt)):
+		return s.reschedule(ctx, &sb, func(schedule *Schedule) { schedule.ReleasedAt = terms.ReleasedAt })
 	case due == noTimer || at.After(s.now()):
 		return s.reschedule(ctx, &sb, func(*Schedule) {})
 	case due == wakeTimer && sb.State == Running:
@@ -70,7 +77,7 @@ func (sb *Sandbox) actionFor(due timer) (Kind, plan) {
 		return KindWake, planWake
 	case due == checkpointTimer:
 		return KindCheckpoint, planCheckpoint
-	case due != retentionTimer && sb.Timing.OnTimeout == SuspendOnTimeout:
+	case due != retentionTimer && (sb.Timing.OnTimeout == SuspendOnTimeout || !sb.Schedule.HeldAt.IsZero()):
 		return KindSuspend, planSuspend
 	default:
 		return KindDelete, planDelete

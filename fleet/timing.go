@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"time"
 
 	"paddock/tenants/fault"
@@ -31,6 +32,8 @@ type Timing struct {
 	AutoWake           bool          `json:"auto_wake,omitzero"`
 	Retention          time.Duration `json:"retention,omitzero"`
 	CheckpointInterval time.Duration `json:"checkpoint_interval,omitzero"`
+	// Lifetime is the tenant's limit, as of the last call that could move the deadline.
+	Lifetime time.Duration `json:"lifetime,omitzero"`
 }
 
 // TimingChange sets the fields of a Timing that are not nil.
@@ -50,7 +53,7 @@ func (c TimingChange) apply(t Timing) (Timing, error) {
 	override(&t.AutoWake, c.AutoWake)
 	override(&t.Retention, c.Retention)
 	override(&t.CheckpointInterval, c.CheckpointInterval)
-	t.Timeout = min(t.Timeout, MaxTimeout)
+	t = t.within(t.Lifetime)
 	switch {
 	case t.Timeout <= 0 || t.IdleTimeout < 0 || t.Retention < 0:
 		return t, fault.Invalidf("the timeout must be positive, and no other duration negative")
@@ -60,6 +63,12 @@ func (c TimingChange) apply(t Timing) (Timing, error) {
 		return t, fault.Invalidf("checkpoint_interval_seconds must be 0 or at least %.0f", MinCheckpointInterval.Seconds())
 	}
 	return t, nil
+}
+
+// within cuts the timeout to a lifetime, and to MaxTimeout.
+func (t Timing) within(lifetime time.Duration) Timing {
+	t.Lifetime, t.Timeout = lifetime, min(t.Timeout, cmp.Or(lifetime, MaxTimeout), MaxTimeout)
+	return t
 }
 
 func override[T any](field, value *T) {
@@ -73,6 +82,12 @@ type Schedule struct {
 	Deadline    time.Time `json:"deadline,omitzero"`
 	WakeAt      time.Time `json:"wake_at,omitzero"`
 	SuspendedAt time.Time `json:"suspended_at,omitzero"`
+	// StartedAt is when the sandbox was created or last left suspension. Its lifetime counts from there.
+	StartedAt time.Time `json:"started_at,omitzero"`
+	// HeldAt is when a hold last tried to suspend it, if it has not been woken since.
+	HeldAt time.Time `json:"held_at,omitzero"`
+	// ReleasedAt is the end of a hold during this suspension. Retention counts afresh from there.
+	ReleasedAt time.Time `json:"released_at,omitzero"`
 	// ActiveAt is the last activity that the server knows of. The guest is asked
 	// for a later one before the idle timeout takes effect.
 	ActiveAt       time.Time `json:"active_at,omitzero"`
@@ -85,11 +100,28 @@ type Schedule struct {
 // deadline never moves earlier.
 func (sb *Sandbox) startRunning(now time.Time) {
 	sb.State = Running
-	deadline := now.Add(sb.Timing.Timeout)
-	if sb.Schedule.Deadline.After(deadline) {
-		deadline = sb.Schedule.Deadline
+	deadline := later(sb.deadlineFrom(now), sb.Schedule.Deadline)
+	sb.Schedule = Schedule{Deadline: deadline, StartedAt: sb.Schedule.StartedAt, WakeAt: sb.Schedule.WakeAt, ActiveAt: now, CheckpointedAt: now}
+}
+
+// deadlineFrom starts the lifetime unless it has begun, and returns the timeout's end
+// within it. A lifetime that was lowered takes back nothing that was granted.
+func (sb *Sandbox) deadlineFrom(now time.Time) time.Time {
+	if sb.Schedule.StartedAt.IsZero() {
+		sb.Schedule.StartedAt = now
 	}
-	sb.Schedule = Schedule{Deadline: deadline, WakeAt: sb.Schedule.WakeAt, ActiveAt: now, CheckpointedAt: now}
+	deadline := now.Add(sb.Timing.Timeout)
+	if last := later(sb.Schedule.StartedAt.Add(sb.Timing.Lifetime), sb.Schedule.Deadline); sb.Timing.Lifetime > 0 && last.Before(deadline) {
+		return last
+	}
+	return deadline
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
 }
 
 // timer names one thing that happens to a sandbox at a set time.
@@ -116,7 +148,7 @@ func (sb *Sandbox) nextTimer() (timer, time.Time) {
 	consider(wakeTimer, sb.State != Creating, schedule.WakeAt)
 	consider(deadlineTimer, sb.State.inMemory(), schedule.Deadline)
 	consider(idleTimer, sb.State.inMemory() && timing.IdleTimeout > 0, schedule.ActiveAt.Add(timing.IdleTimeout))
-	consider(retentionTimer, sb.State == Suspended && timing.Retention > 0, schedule.SuspendedAt.Add(timing.Retention))
+	consider(retentionTimer, sb.State == Suspended && timing.Retention > 0, later(schedule.SuspendedAt, schedule.ReleasedAt).Add(timing.Retention))
 	consider(checkpointTimer, sb.State == Running && timing.CheckpointInterval > 0, schedule.CheckpointedAt.Add(timing.CheckpointInterval))
 	if at.Before(schedule.NotBefore) {
 		at = schedule.NotBefore

@@ -89,8 +89,11 @@ func (t *txn) lock(sandbox id.Sandbox) (Sandbox, error) {
 	return decodeSandbox(t.q.LockSandbox(t.ctx, sandbox))
 }
 
-// place holds room for a sandbox's VM.
+// place admits a sandbox's VM, and holds room for it.
 func (t *txn) place(sb *Sandbox, need nodes.Need) (nodes.Placement, error) {
+	if err := t.admit(sb, 1, sb.State == Creating); err != nil {
+		return nodes.Placement{}, err
+	}
 	need.Size, need.Count = sb.Size, 1
 	placement, err := nodes.Place(t.ctx, t.tx, need)
 	sb.held = placement.Each
@@ -108,6 +111,11 @@ func (t *txn) save(sb *Sandbox, cause string) error {
 	}
 	if changed && sb.State.ended() {
 		if err := values.DropSandbox(t.ctx, t.tx, sb.ID); err != nil {
+			return err
+		}
+	}
+	if changed && sb.State == Suspended {
+		if err := t.stopBilling(sb, sb.seq); err != nil {
 			return err
 		}
 	}

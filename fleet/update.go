@@ -7,13 +7,14 @@ import (
 	"paddock/tenants"
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
+	"paddock/tenants/quota"
 )
 
 // Change sets the fields of a sandbox that are not nil.
 type Change struct {
 	Labels *map[string]string
 	Egress EgressChoice // the zero value leaves it
-	Timing TimingChange // a timeout moves the deadline to that far from now
+	Timing TimingChange // a timeout moves the deadline to that far from now, within the plan's lifetime
 	WakeAt *time.Time   // the zero time cancels
 }
 
@@ -26,6 +27,13 @@ func (s *Service) Update(ctx context.Context, caller tenants.Caller, sandbox id.
 		sb, err := t.lock(sandbox)
 		if err != nil {
 			return sb, err
+		}
+		if change.Timing.Timeout != nil {
+			terms, err := quota.TermsOf(ctx, t.tx, sb.Tenant)
+			if err != nil {
+				return sb, err
+			}
+			sb.Timing.Lifetime = terms.Limits.Lifetime()
 		}
 		if err := change.apply(&sb, t.now); err != nil {
 			return sb, err
@@ -64,7 +72,7 @@ func (c Change) apply(sb *Sandbox, now time.Time) (err error) {
 		return err
 	}
 	if c.Timing.Timeout != nil && sb.State.inMemory() {
-		sb.Schedule.Deadline, sb.Schedule.NotBefore = now.Add(sb.Timing.Timeout), time.Time{}
+		sb.Schedule.Deadline, sb.Schedule.NotBefore = sb.deadlineFrom(now), time.Time{}
 	}
 	if c.Timing.IdleTimeout != nil {
 		sb.Schedule.ActiveAt = now

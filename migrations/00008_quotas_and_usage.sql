@@ -259,7 +259,6 @@ CREATE TABLE usage_runs (
     sandbox_id   text NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     run          text NOT NULL,
     tenant_id    text NOT NULL,
-    started_at   timestamptz NOT NULL,
     through      timestamptz NOT NULL,
     elapsed_ms   bigint NOT NULL,
     cpu_used_ms  bigint NOT NULL,
@@ -268,14 +267,15 @@ CREATE TABLE usage_runs (
 ) WITH (fillfactor = 90);
 CALL protect_table('usage_runs', 'SELECT');
 
--- From since until it next runs, a sandbox pays nothing for being paused.
-CREATE TABLE waived_pauses (
+-- The runs that began at seq or before are not billed beyond time, however late their worker learns of it.
+CREATE TABLE usage_cuts (
     sandbox_id text NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
-    since      timestamptz NOT NULL,
+    seq        bigint NOT NULL,
     tenant_id  text NOT NULL,
-    PRIMARY KEY (sandbox_id, since)
+    time       timestamptz NOT NULL,
+    PRIMARY KEY (sandbox_id, seq)
 );
-CALL protect_table('waived_pauses', 'SELECT, INSERT');
+CALL protect_table('usage_cuts', 'SELECT, INSERT');
 
 -- Storage that the ledger has up to since. It was still there at the clock's seen_at.
 CREATE TABLE storage_marks (

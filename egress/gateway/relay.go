@@ -37,7 +37,7 @@ func (s *Session) dial(ctx context.Context, st *state, host string, port uint16)
 	if err != nil {
 		return nil, err
 	}
-	o := &origin{session: s, conn: conn, addr: addr}
+	o := &origin{session: s, conn: countedConn{conn, &s.sent}, addr: addr}
 	o.flow = flow{permitted: func(p *policy.Policy) bool { return p.Address(addr).Allow }, end: o.close}
 	if err := s.track(&o.flow, st); err != nil {
 		_ = conn.Close()

@@ -41,6 +41,7 @@ type Session struct {
 	connections, requests, lookups      slots
 	connectRate, lookupRate, secretRate *rate.Limiter
 
+	sent     atomic.Int64
 	warnings rate.Sometimes
 	names    names
 	origins  pool

@@ -52,14 +52,25 @@ type batch struct {
 	rows    queries.AddRowsParams
 }
 
+// key returns the hash that stands for a source in the ledger, and its labels as JSON.
+func (s Source) key() (pgtype.UUID, []byte) {
+	labels := encodeLabels(s.Labels)
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %s", s.Sandbox, s.Template, s.Subject, labels))
+	return pgtype.UUID{Bytes: [16]byte(sum[:]), Valid: true}, labels
+}
+
+func encodeLabels(labels map[string]string) []byte {
+	if len(labels) == 0 {
+		return []byte("{}")
+	}
+	data, _ := json.Marshal(labels) // strings always can be, and the keys are sorted
+	return data
+}
+
 // source returns the key of a source, which write then stores.
 func (b *batch) source(s Source) pgtype.UUID {
-	labels := []byte("{}")
-	if len(s.Labels) > 0 {
-		labels, _ = json.Marshal(s.Labels) // strings always can be, and the keys are sorted
-	}
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %s", s.Sandbox, s.Template, s.Subject, labels))
-	key, p := pgtype.UUID{Bytes: [16]byte(sum[:]), Valid: true}, &b.sources
+	key, labels := s.key()
+	p := &b.sources
 	p.Tenants, p.Sources, p.Subjects = append(p.Tenants, string(s.Tenant)), append(p.Sources, key), append(p.Subjects, s.Subject)
 	p.Sandboxes, p.Templates, p.Labels = append(p.Sandboxes, string(s.Sandbox)), append(p.Templates, s.Template), append(p.Labels, string(labels))
 	return key
@@ -134,6 +145,11 @@ func Changed(ctx context.Context, conn Conn, period time.Duration) ([]id.Tenant,
 }
 
 // ForgetSubject removes the labels from a subject's usage. The amounts stay, under its name.
+// Remove its sandboxes' labels first, in the same transaction, so that no late report restores them.
 func ForgetSubject(ctx context.Context, tx pgx.Tx, subject string) error {
-	return queries.New(tx).ForgetSubject(ctx, subject)
+	q := queries.New(tx)
+	if err := q.LockLabels(ctx); err != nil {
+		return err
+	}
+	return q.ForgetSubject(ctx, subject)
 }

@@ -2,7 +2,6 @@ package usage
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"strings"
 	"time"
@@ -63,10 +62,6 @@ func (q Query) rows(ctx context.Context, tx pgx.Tx, tenant id.Tenant, from, to t
 		}
 		return rows, err
 	}
-	labels := []byte("{}")
-	if len(q.Labels) > 0 {
-		labels, _ = json.Marshal(q.Labels) // strings always can be
-	}
 	// Which index serves depends on the filters that are set.
 	if _, err := tx.Exec(ctx, "SET LOCAL plan_cache_mode = force_custom_plan"); err != nil {
 		return nil, err
@@ -74,6 +69,6 @@ func (q Query) rows(ctx context.Context, tx pgx.Tx, tenant id.Tenant, from, to t
 	kind, label, _ := strings.Cut(string(q.GroupBy), ":")
 	return queries.New(tx).BySource(ctx, queries.BySourceParams{
 		TenantID: tenant, FromTime: from, ToTime: to, Unit: string(q.Interval), FetchRows: MaxRows + 1, Kind: kind, Label: label,
-		Sandbox: string(q.Sandbox), Template: q.Template, Subject: q.Subject, Labels: labels,
+		Sandbox: string(q.Sandbox), Template: q.Template, Subject: q.Subject, Labels: encodeLabels(q.Labels),
 	})
 }

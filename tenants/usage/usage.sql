@@ -10,6 +10,14 @@ INSERT INTO usage_ledger (tenant_id, source, started_at, ended_at, vcpu_ms, cpu_
 SELECT unnest(@tenants::text[]), unnest(@sources::uuid[]), unnest(@starts::timestamptz[]), unnest(@ends::timestamptz[]),
     unnest(@vcpu::bigint[]), unnest(@cpu_used::bigint[]), unnest(@memory::bigint[]), unnest(@storage::bigint[]), unnest(@egress::bigint[]);
 
+-- name: LockLabels :exec
+SELECT pg_advisory_xact_lock(hashtextextended('usage labels', 0));
+
+-- name: LockMeter :exec
+-- Meters take turns for each node or tenant, and none copies labels while some are being erased.
+SELECT pg_advisory_xact_lock(hashtextextended('usage of ' || sqlc.arg(owner)::text, 0)),
+    pg_advisory_xact_lock_shared(hashtextextended('usage labels', 0));
+
 -- name: ForgetSubject :exec
 UPDATE usage_sources SET labels = '{}' WHERE subject = $1 AND subject <> '' AND labels <> '{}';
 

@@ -1,0 +1,53 @@
+package control
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"connectrpc.com/connect"
+
+	"paddock/fleet/workerpb"
+	"paddock/secrets/ca"
+	"paddock/tenants/db"
+	"paddock/tenants/id"
+	"paddock/tenants/usage"
+)
+
+// Usage implements workerpb.UsageServiceHandler.
+type Usage struct {
+	DB  *db.DB
+	Now func() time.Time
+}
+
+// Handler returns the service's path and handler, for a listener with ca's AcceptNodes.
+func (u Usage) Handler() (string, http.Handler) {
+	path, handler := workerpb.NewUsageServiceHandler(u, connect.WithReadMaxBytes(workerpb.MaxMessageBytes))
+	return path, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		node, known := ca.PeerNode(r.TLS)
+		if !known {
+			http.Error(w, "a worker's certificate is needed", http.StatusUnauthorized)
+			return
+		}
+		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), nodeKey{}, node)))
+	})
+}
+
+// ReportUsage implements workerpb.UsageServiceHandler.
+func (u Usage) ReportUsage(ctx context.Context, request *workerpb.ReportUsageRequest) (*workerpb.ReportUsageResponse, error) {
+	return &workerpb.ReportUsageResponse{}, u.Record(ctx, caller(ctx), request)
+}
+
+// Record puts a node's report in the ledger.
+func (u Usage) Record(ctx context.Context, node id.Node, request *workerpb.ReportUsageRequest) error {
+	now := u.Now()
+	runs := make([]usage.Run, len(request.GetRuns()))
+	for i, run := range request.GetRuns() {
+		runs[i] = usage.Run{
+			Sandbox: id.Sandbox(run.GetSandboxId()), ID: run.GetId(), Seq: run.GetSeq(), Paused: run.GetPaused(),
+			ElapsedMillis: run.GetElapsedMillis(), CPUUsedMillis: run.GetCpuUsedMillis(), EgressBytes: run.GetEgressBytes(),
+			ReadAt: now.Add(-max(0, time.Duration(run.GetAgeMillis())*time.Millisecond)),
+		}
+	}
+	return usage.Record(ctx, u.DB, node, runs)
+}
