@@ -19,7 +19,7 @@ import (
 
 // Spec describes a sandbox to create. Its zero value is the default one.
 type Spec struct {
-	Template   string
+	Template   string        // a name, name:tag, or the ID of a template or a build
 	Checkpoint id.Checkpoint // in place of a template
 	FromDisk   bool          // boot the checkpoint's disk, without its memory
 	Size       vm.Size       // a field that is zero is the template's or checkpoint's
@@ -61,7 +61,7 @@ func (spec Spec) sandbox(caller tenants.Caller) (sb Sandbox, err error) {
 	case spec.FromDisk && spec.Checkpoint == "":
 		return sb, fault.Invalidf("from_disk needs a checkpoint_id")
 	}
-	if err := cmp.Or(CheckEnv(spec.Env), checkLabels(spec.Labels)); err != nil {
+	if err := cmp.Or(CheckEnv(spec.Env), checkLabels(spec.Labels), checkNotWorkshop(spec.Labels)); err != nil {
 		return sb, err
 	}
 	if sb.Subject, err = caller.ResolveSubject(spec.Subject); err != nil {
@@ -81,19 +81,20 @@ func (spec Spec) sizeOr(base vm.Size) vm.Size {
 
 // placeFromTemplate returns the snapshot to start from, which is empty if the
 // template has yet to boot at this size.
-func (t *txn) placeFromTemplate(sb *Sandbox, spec Spec) (_ id.Snapshot, err error) {
-	if sb.Template, err = templates.Resolve(spec.Template); err != nil {
-		return "", err
-	}
-	sb.Size = spec.sizeOr(workerpb.BaseSize)
-	if err := checkSize(sb.Size); err != nil {
-		return "", err
-	}
-	placement, err := t.place(sb, nodes.Need{})
+func (t *txn) placeFromTemplate(sb *Sandbox, spec Spec) (id.Snapshot, error) {
+	from, err := templates.Select(t.ctx, t.tx, spec.Template)
 	if err != nil {
 		return "", err
 	}
-	return templates.Find(t.ctx, t.tx, placement.BaseBuild, sb.Size)
+	sb.Template, sb.Size = from.Name, spec.sizeOr(from.Size)
+	if err := cmp.Or(checkSize(sb.Size), from.CheckDisk(sb.Size.DiskMiB), sb.inherit(from)); err != nil {
+		return "", err
+	}
+	placement, err := t.place(sb, from.Need())
+	if err != nil {
+		return "", err
+	}
+	return from.Booted(t.ctx, t.tx, placement, sb.Size)
 }
 
 func (t *txn) placeFromCheckpoint(sb *Sandbox, spec Spec) (id.Snapshot, error) {
@@ -114,7 +115,8 @@ func (t *txn) placeFromCheckpoint(sb *Sandbox, spec Spec) (id.Snapshot, error) {
 		return "", err
 	}
 	maps.Copy(sb.env, spec.Env)
-	if err := CheckEnv(sb.env); err != nil {
+	env, _ := sb.environment()
+	if err := CheckEnv(env); err != nil {
 		return "", err
 	}
 	_, err = t.place(sb, needFor(source, spec.FromDisk))
@@ -144,25 +146,6 @@ func (s *Service) performCreate(ctx context.Context, j job) (commit, error) {
 	}, err
 }
 
-// bootTemplate makes the snapshot for a size that nobody has asked for yet, and
-// pins it to the operation, so that every attempt starts from the same one.
-func (s *Service) bootTemplate(ctx context.Context, j job) (job, error) {
-	node, err := s.nodes.Get(ctx, j.sandbox.held.Node)
-	if err != nil {
-		return j, err
-	}
-	source, err := s.templates.Ensure(ctx, node, j.sandbox.Size)
-	if err != nil {
-		return j, err
-	}
-	op, err := s.amend(ctx, j.op, func(_ *txn, _ *Sandbox, op *Operation) error {
-		op.source = cmp.Or(op.source, source)
-		return nil
-	})
-	j.op.source = cmp.Or(op.source, source)
-	return j, err
-}
-
 // start has the sandbox's worker run it from the operation's source snapshot.
 func (s *Service) start(ctx context.Context, j job) (*workerpb.StartResponse, error) {
 	source, err := s.snapshots.Ref(ctx, j.op.source)
@@ -185,5 +168,8 @@ func (s *Service) startRequest(ctx context.Context, sb *Sandbox, source *workerp
 		return nil, err
 	}
 	rules.add(sb.ID, sb.egressChanges)
-	return &workerpb.StartRequest{Fence: sb.fence(), Snapshot: source, Size: workerpb.NewSize(sb.Size), Env: sb.env, Egress: rules.Egress}, nil
+	env, from := sb.environment()
+	return &workerpb.StartRequest{
+		Fence: sb.fence(), Snapshot: source, Size: workerpb.NewSize(sb.Size), Env: env, Egress: rules.Egress, Startup: from.startup(),
+	}, nil
 }

@@ -92,6 +92,10 @@ func (s *Service) Heartbeat(ctx context.Context, request *workerpb.HeartbeatRequ
 	if reply.Base, err = s.Templates.Pooled(ctx, request.GetBaseBuild()); err != nil {
 		return nil, err
 	}
+	// A pool is only a speed-up, so a failure here does not cost the node its lease.
+	if reply.Pools, err = s.Templates.Pools(ctx, caller(ctx), request); err != nil {
+		s.Log.Debug("some of a node's pools could not be read", "node", caller(ctx), "error", err)
+	}
 	// Read after the lease is renewed, so that whoever changes rules later sees a live node, and tells it.
 	if reply.Egress, err = s.Fleet.StaleEgress(ctx, caller(ctx), request.GetSandboxes()); err != nil {
 		return nil, err

@@ -28,11 +28,17 @@ const (
 
 type client struct {
 	workerpb.WorkerServiceClient
+	images    workerpb.ImageServiceClient
 	transport *http.Transport
 }
 
 // Worker returns the client for a node's worker.
-func (r *Registry) Worker(node id.Node) workerpb.WorkerServiceClient {
+func (r *Registry) Worker(node id.Node) workerpb.WorkerServiceClient { return r.client(node) }
+
+// Images returns the client for the images that a node's worker reads.
+func (r *Registry) Images(node id.Node) workerpb.ImageServiceClient { return r.client(node).images }
+
+func (r *Registry) client(node id.Node) client {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c, ok := r.clients[node]
@@ -42,8 +48,9 @@ func (r *Registry) Worker(node id.Node) workerpb.WorkerServiceClient {
 			ForceAttemptHTTP2: true,
 			HTTP2:             &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingAfter},
 		}
-		c.WorkerServiceClient = workerpb.NewWorkerServiceClient(&http.Client{Transport: c.transport}, "https://"+string(node),
-			connect.WithReadMaxBytes(workerpb.MaxMessageBytes), connect.WithAcceptCompression("gzip", nil, nil))
+		sender, base := &http.Client{Transport: c.transport}, "https://"+string(node)
+		options := connect.WithClientOptions(connect.WithReadMaxBytes(workerpb.MaxMessageBytes), connect.WithAcceptCompression("gzip", nil, nil))
+		c.WorkerServiceClient, c.images = workerpb.NewWorkerServiceClient(sender, base, options), workerpb.NewImageServiceClient(sender, base, options)
 		r.clients[node] = c
 	}
 	return c

@@ -3,9 +3,11 @@
 package nodes
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -68,7 +70,7 @@ func (r *Registry) Report(ctx context.Context, node id.Node, beat *workerpb.Hear
 		ID: node, Address: beat.GetAddress(), Compat: beat.GetCompat().GetKey(), HostKernel: beat.GetCompat().GetHostKernel(),
 		BaseBuild: beat.GetBaseBuild(), Vcpus: beat.GetVcpus(), MemoryMib: beat.GetMemoryMib(), DiskMib: beat.GetDiskMib(),
 		OverheadMib: beat.GetOverheadMib(), DiskLow: beat.GetDiskLow(), Pooled: beat.GetPooled(),
-		PackageHosts: append([]string{}, beat.GetPackageHosts()...),
+		PackageHosts: append([]string{}, beat.GetPackageHosts()...), Pools: append([]string{}, beat.GetPooledSnapshotIds()...),
 	})
 }
 
@@ -91,4 +93,19 @@ func list(ctx context.Context, q *queries.Queries) ([]Node, error) {
 		all[i] = newNode(row.Node, row.Silence)
 	}
 	return all, err
+}
+
+// Idlest returns the live node with the most unreserved memory, for work that reserves none.
+func (r *Registry) Idlest(ctx context.Context) (Node, error) {
+	all, err := r.List(ctx)
+	if err != nil {
+		return Node{}, err
+	}
+	usable := slices.DeleteFunc(slices.Clone(all), func(n Node) bool { return !n.Live() || n.DiskLow })
+	if len(usable) == 0 {
+		return Node{}, whyNoRoom(all, Need{})
+	}
+	return slices.MaxFunc(usable, func(a, b Node) int {
+		return cmp.Compare(a.MemoryMiB-a.ReservedMemoryMiB, b.MemoryMiB-b.ReservedMemoryMiB)
+	}), nil
 }

@@ -26,6 +26,10 @@ type Need struct {
 	Compat, HostKernel string
 	Only               id.Node // if set, no other node will do
 	Prefer             id.Node // likely to have the snapshot cached
+	// Template is a snapshot that any node can boot the disk of. One with a pool
+	// of it is preferred, and then one with PreferCompat, which can restore it.
+	Template     id.Snapshot
+	PreferCompat string
 }
 
 // diskMiB counts a VM's memory too, since that is a file while it runs or is captured.
@@ -41,6 +45,7 @@ type Reservation struct {
 type Placement struct {
 	Each      Reservation // held Count times
 	BaseBuild string
+	Compat    string
 }
 
 // Place reserves room within tx, and keeps the chosen node's row locked until
@@ -49,7 +54,8 @@ func Place(ctx context.Context, tx pgx.Tx, need Need) (Placement, error) {
 	row, err := reserve(ctx, tx, queries.ReserveParams{
 		Count: int64(need.Count), Vcpus: int64(need.Size.VCPUs), MemoryMib: int64(need.Size.MemoryMiB), DiskMib: int64(need.diskMiB()),
 		Compat: need.Compat, HostKernel: need.HostKernel, OnlyNode: string(need.Only), PreferNode: string(need.Prefer),
-		WantsPool: need.Compat == "" && need.Size == workerpb.BaseSize, LeaseSeconds: workerpb.Lease.Seconds(),
+		TemplateSnapshot: string(need.Template), PreferCompat: need.PreferCompat,
+		WantsPool: need.Compat+need.PreferCompat == "" && need.Size == workerpb.BaseSize, LeaseSeconds: workerpb.Lease.Seconds(),
 	})
 	if errors.Is(err, pgx.ErrNoRows) {
 		all, err := list(ctx, queries.New(tx))
@@ -59,7 +65,7 @@ func Place(ctx context.Context, tx pgx.Tx, need Need) (Placement, error) {
 		return Placement{}, whyNoRoom(all, need)
 	}
 	each := Reservation{Node: id.Node(row.ID), MemoryMiB: need.Size.MemoryMiB + int(row.OverheadMib), DiskMiB: need.diskMiB()}
-	return Placement{Each: each, BaseBuild: row.BaseBuild}, err
+	return Placement{Each: each, BaseBuild: row.BaseBuild, Compat: row.Compat}, err
 }
 
 // reserve tries the best node, and chooses again if that has filled up meanwhile.

@@ -50,6 +50,7 @@ UPDATE bucket_objects SET delete_after = now() + make_interval(secs => sqlc.arg(
 WHERE name IN (
     SELECT o.name FROM bucket_objects o
     WHERE o.delete_after IS NULL AND NOT EXISTS (SELECT FROM citations c WHERE c.name = o.name)
+      AND NOT EXISTS (SELECT FROM upload_parts p WHERE p.name = o.name)
     LIMIT sqlc.arg(batch) FOR UPDATE SKIP LOCKED);
 
 -- name: DueObjects :many
@@ -63,3 +64,11 @@ WITH young AS (
     RETURNING o.name
 )
 DELETE FROM bucket_objects d WHERE d.name = ANY (sqlc.arg(names)::text[]) AND d.name NOT IN (SELECT name FROM young);
+
+-- name: RegisterPart :exec
+WITH object AS (INSERT INTO bucket_objects (name, bucket) VALUES (sqlc.arg(name), sqlc.arg(bucket)) RETURNING name)
+INSERT INTO upload_parts (upload_id, n, tenant_id, name)
+SELECT sqlc.arg(upload)::text, sqlc.arg(n)::integer, sqlc.arg(tenant)::text, object.name FROM object;
+
+-- name: Parts :many
+SELECT name FROM upload_parts WHERE upload_id = $1 AND tenant_id = $2 ORDER BY n;

@@ -1,12 +1,14 @@
-// Package templates keeps the booted snapshots that sandboxes start from. The
-// base template's image is made on each worker; the first worker with a given
-// build boots it, and the others restore that snapshot from the store.
+// Package templates finds the booted snapshots that sandboxes start from. The
+// images of the platform's templates are made on each worker; the first worker
+// with a given build boots one, and the others restore that snapshot from the
+// store. Package builds makes tenants' templates.
 package templates
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -15,65 +17,68 @@ import (
 	"paddock/fleet/nodes"
 	"paddock/fleet/snapshots"
 	"paddock/fleet/templates/internal/queries"
+	"paddock/fleet/templates/platform"
 	"paddock/fleet/workerpb"
 	"paddock/tenants/db"
-	"paddock/tenants/fault"
 	"paddock/tenants/id"
 	"paddock/vm"
 )
 
-// Base is the name of the platform's default template.
-const Base = "base"
-
 const (
 	buildTimeout = snapshots.MaxPlatformUpload / 2
-	// keepSize is how long the snapshot for a size other than the default is
+	// keepSize is how long the snapshot for a size other than a template's own is
 	// kept. The next sandbox of that size boots it again.
 	keepSize = 7 * 24 * time.Hour
 )
 
-// Resolve returns the template that a request means by name, which may be empty.
-func Resolve(name string) (string, error) {
-	if name != "" && name != Base {
-		return "", fault.New(fault.NotFound, "template_not_found", "there is no template named %q; the one template is %q", name, Base)
-	}
-	return Base, nil
-}
-
-// Service builds and finds base snapshots.
+// Service boots and finds the snapshots of the platform's templates, and says where pools are kept.
 type Service struct {
 	db        *db.DB
 	nodes     *nodes.Registry
 	snapshots *snapshots.Catalog
 	trustRoot []byte
 	building  singleflight.Group
+
+	mu     sync.Mutex
+	wanted map[wantedPool]bool
 }
 
 // New returns the service. trustRoot is the certificate, in PEM, by which guests trust the egress gateway.
 func New(database *db.DB, registry *nodes.Registry, catalog *snapshots.Catalog, trustRoot []byte) *Service {
-	return &Service{db: database, nodes: registry, snapshots: catalog, trustRoot: trustRoot}
+	return &Service{db: database, nodes: registry, snapshots: catalog, trustRoot: trustRoot, wanted: map[wantedPool]bool{}}
 }
 
-// Find returns the snapshot of a build at a size, or the empty ID if that has
-// not been booted yet.
-func Find(ctx context.Context, conn queries.DBTX, build string, size vm.Size) (id.Snapshot, error) {
-	found, err := queries.New(conn).Find(ctx, queries.FindParams{
-		BaseBuild: build, Vcpus: int32(size.VCPUs), MemoryMib: int32(size.MemoryMiB), DiskMib: int32(size.DiskMiB),
-	})
+// TrustRoot returns what New was given.
+func (s *Service) TrustRoot() []byte { return s.trustRoot }
+
+// find returns the snapshot of one of the platform's templates at a size, or the
+// empty ID if that has not been booted yet.
+func find(ctx context.Context, conn queries.DBTX, baseBuild, name string, size vm.Size) (id.Snapshot, error) {
+	return orNone(queries.New(conn).Find(ctx, queries.FindParams{
+		BaseBuild: platform.Build(baseBuild, name), Vcpus: int32(size.VCPUs), MemoryMib: int32(size.MemoryMiB), DiskMib: int32(size.DiskMiB),
+	}))
+}
+
+func orNone(found id.Snapshot, err error) (id.Snapshot, error) {
 	if errors.Is(err, pgx.ErrNoRows) {
 		return "", nil
 	}
 	return found, err
 }
 
-// Ensure returns the snapshot of a node's build at a size, booting it there if
-// there is none. Callers that want the same one share a boot, which goes on if
-// they give up.
+// Ensure is EnsurePlatform for base.
 func (s *Service) Ensure(ctx context.Context, node nodes.Node, size vm.Size) (id.Snapshot, error) {
-	done := s.building.DoChan(fmt.Sprint(node.BaseBuild, size), func() (any, error) {
+	return s.EnsurePlatform(ctx, node, Base, size)
+}
+
+// EnsurePlatform returns the snapshot of one of the platform's templates for a
+// node, booting it there if there is none. Callers that want the same one share
+// a boot, which goes on if they give up.
+func (s *Service) EnsurePlatform(ctx context.Context, node nodes.Node, name string, size vm.Size) (id.Snapshot, error) {
+	done := s.building.DoChan(fmt.Sprint(node.BaseBuild, name, size), func() (any, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), buildTimeout)
 		defer cancel()
-		return nil, s.build(ctx, node, size)
+		return nil, s.build(ctx, node, name, size)
 	})
 	select {
 	case <-ctx.Done():
@@ -82,16 +87,20 @@ func (s *Service) Ensure(ctx context.Context, node nodes.Node, size vm.Size) (id
 		if result.Err != nil {
 			return "", result.Err
 		}
-		return Find(ctx, s.db.System(), node.BaseBuild, size)
+		return find(ctx, s.db.System(), node.BaseBuild, name, size)
 	}
 }
 
-func (s *Service) build(ctx context.Context, node nodes.Node, size vm.Size) error {
-	if found, err := Find(ctx, s.db.System(), node.BaseBuild, size); found != "" || err != nil {
+func (s *Service) build(ctx context.Context, node nodes.Node, name string, size vm.Size) error {
+	if found, err := find(ctx, s.db.System(), node.BaseBuild, name, size); found != "" || err != nil {
 		return err
 	}
-	// Another size shares nearly all of its disk with the default one.
-	parent, err := Find(ctx, s.db.System(), node.BaseBuild, workerpb.BaseSize)
+	// Another size shares nearly all of its disk with the template's own, and a template much of it with base.
+	own, _ := Platform(name)
+	parent, err := find(ctx, s.db.System(), node.BaseBuild, name, own.Size)
+	if parent == "" && err == nil {
+		parent, err = find(ctx, s.db.System(), node.BaseBuild, Base, workerpb.BaseSize)
+	}
 	if err != nil {
 		return err
 	}
@@ -102,7 +111,10 @@ func (s *Service) build(ctx context.Context, node nodes.Node, size vm.Size) erro
 	if err != nil {
 		return err
 	}
-	request := &workerpb.BuildBaseRequest{BaseBuild: node.BaseBuild, Size: workerpb.NewSize(size), TrustRoot: s.trustRoot}
+	request := &workerpb.BuildBaseRequest{BaseBuild: platform.Build(node.BaseBuild, name), Size: workerpb.NewSize(size), TrustRoot: s.trustRoot}
+	if name != Base {
+		request.Template = name
+	}
 	if request.Snapshot, err = s.snapshots.Ref(ctx, target); err != nil {
 		return err
 	}
@@ -119,23 +131,13 @@ func (s *Service) build(ctx context.Context, node nodes.Node, size vm.Size) erro
 		}
 		// If another server got there first, its snapshot stands and ours is collected.
 		return queries.New(tx).Insert(ctx, queries.InsertParams{
-			BaseBuild: node.BaseBuild, SnapshotID: target,
+			BaseBuild: request.GetBaseBuild(), SnapshotID: target, Lasting: size == own.Size,
 			Vcpus: int32(size.VCPUs), MemoryMib: int32(size.MemoryMiB), DiskMib: int32(size.DiskMiB),
 		})
 	})
 }
 
-// Pooled returns the snapshot that a worker with this build should keep a pool
-// of, or nil if it has not been booted yet.
-func (s *Service) Pooled(ctx context.Context, build string) (*workerpb.SnapshotRef, error) {
-	found, err := Find(ctx, s.db.System(), build, workerpb.BaseSize)
-	if err != nil {
-		return nil, err
-	}
-	return s.snapshots.Ref(ctx, found)
-}
-
-// BuildMissing boots the default size of each live node's build that lacks it.
+// BuildMissing boots base at its own size for each live node's build that lacks it.
 func (s *Service) BuildMissing(ctx context.Context) error {
 	all, err := s.nodes.List(ctx)
 	for _, node := range all {
@@ -148,10 +150,12 @@ func (s *Service) BuildMissing(ctx context.Context) error {
 }
 
 // Prune lets go of the builds that no node has, and of old snapshots of other
-// sizes. The sandboxes made from them are not affected.
+// sizes and revisions. The sandboxes made from them are not affected.
 func (s *Service) Prune(ctx context.Context) error {
-	size := workerpb.BaseSize
-	return queries.New(s.db.System()).Prune(ctx, queries.PruneParams{
-		Vcpus: int32(size.VCPUs), MemoryMib: int32(size.MemoryMiB), DiskMib: int32(size.DiskMiB), KeepSeconds: keepSize.Seconds(),
-	})
+	size, q := workerpb.BaseSize, queries.New(s.db.System())
+	params := queries.PruneParams{Vcpus: int32(size.VCPUs), MemoryMib: int32(size.MemoryMiB), DiskMib: int32(size.DiskMiB), KeepSeconds: keepSize.Seconds()}
+	for _, name := range platform.Names() {
+		params.Revisions = append(params.Revisions, platform.Build("", name))
+	}
+	return errors.Join(q.Prune(ctx, params), q.PruneBoots(ctx, keepSize.Seconds()))
 }

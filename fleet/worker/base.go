@@ -6,10 +6,13 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
 
+	"paddock/fleet/templates/platform"
+	"paddock/fleet/templates/startup"
 	"paddock/fleet/workerpb"
 	"paddock/tenants/fault"
 	"paddock/vm"
@@ -21,6 +24,8 @@ import (
 // Images is what this worker boots.
 type Images struct {
 	Kernel, Initramfs, Base image.Image
+	// Cache makes the disks of the platform's other templates, when they are first wanted.
+	Cache image.Cache
 }
 
 // baseBuild is equal on two workers if a base snapshot that one boots serves the other.
@@ -59,10 +64,19 @@ func (w *Worker) BuildBase(ctx context.Context, request *workerpb.BuildBaseReque
 }
 
 func (w *Worker) buildBase(ctx context.Context, request *workerpb.BuildBaseRequest) (*workerpb.CaptureResponse, error) {
-	if request.GetBaseBuild() != w.baseBuild() {
-		return nil, fault.New(fault.Unavailable, "worker_changed", "the worker's base image has just changed")
+	template, other := platform.Find(request.GetTemplate())
+	if request.GetBaseBuild() != platform.Build(w.baseBuild(), request.GetTemplate()) {
+		return nil, fault.New(fault.Unavailable, "worker_changed", "the worker's image of the template has just changed, or is of another release than the server's")
 	}
-	disk, err := w.localBase(ctx)
+	source, folder := w.config.Images.Base, "base"
+	if other {
+		var err error
+		if source, err = w.config.Images.Cache.Disk(ctx, template.Disk); err != nil {
+			return nil, err
+		}
+		folder += "-" + request.GetTemplate()
+	}
+	disk, err := w.localDisk(ctx, folder, source)
 	if err != nil {
 		return nil, err
 	}
@@ -79,6 +93,11 @@ func (w *Worker) buildBase(ctx context.Context, request *workerpb.BuildBaseReque
 		if err := warmUp(ctx, machine, trust, &guestpb.StartRequest{Command: baseWarmUp}); err != nil {
 			return err
 		}
+		if other {
+			if err := startPlatform(ctx, machine, template); err != nil {
+				return err
+			}
+		}
 		w.syncDisk(ctx, machine)
 		_, err = machine.Snapshot(ctx, dir, false)
 		return err
@@ -90,12 +109,24 @@ func (w *Worker) buildBase(ctx context.Context, request *workerpb.BuildBaseReque
 	return w.upload(ctx, entry, request.GetSnapshot(), request.GetParent())
 }
 
-// localBase returns the base image's copy on the volume, which every size's disk is a reflink of.
-func (w *Worker) localBase(ctx context.Context) (string, error) {
+func startPlatform(ctx context.Context, machine *vm.Machine, template platform.Template) error {
+	env := maps.Clone(trustEnv)
+	maps.Copy(env, template.Env)
+	if err := machine.Prepare(ctx, vm.Identity{Env: env}); err != nil {
+		return err
+	}
+	commands := startup.Commands{Start: template.Start, Ready: template.Ready, User: template.User}
+	if err := commands.Launch(ctx, machine.Agent()); err != nil {
+		return err
+	}
+	return commands.Await(ctx, machine.Agent())
+}
+
+// localDisk returns an image's copy in a folder of the volume, which every size's disk is a reflink of.
+func (w *Worker) localDisk(ctx context.Context, folder string, base image.Image) (string, error) {
 	w.baseCopy.Lock()
 	defer w.baseCopy.Unlock()
-	base := w.config.Images.Base
-	dir := filepath.Join(w.config.Volume.Path(), "base")
+	dir := filepath.Join(w.config.Volume.Path(), folder)
 	path := filepath.Join(dir, base.Digest)
 	if _, err := os.Stat(path); err == nil {
 		return path, nil

@@ -40,9 +40,10 @@ func (w *Worker) report(ctx context.Context) error {
 		Address: w.config.Address, Compat: newCompat(w.host.Compat()), BaseBuild: w.baseBuild(),
 		Vcpus: int32(runtime.NumCPU()), MemoryMib: w.config.MemoryMiB, OverheadMib: vm.OverheadMiB,
 		DiskMib: int64(float64(total>>20) * w.config.DiskOvercommit), DiskLow: w.disk.low.Load(),
-		Pooled: int32(w.pool.size()), CachedSnapshotIds: w.cache.IDs(),
+		PlatformPools: w.config.PlatformPools, CachedSnapshotIds: w.cache.IDs(),
 		PackageHosts: w.config.PackageHosts, IntermediateKey: w.egress.wantedKey(),
 	}
+	request.Pooled, request.PooledSnapshotIds = w.pool.report()
 	for _, sb := range w.all() {
 		if s := sb.view(); s.machine != nil || s.Gone != nil {
 			request.Sandboxes = append(request.Sandboxes, &workerpb.SandboxReport{
@@ -55,7 +56,7 @@ func (w *Worker) report(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	w.pool.setBase(reply.GetBase())
+	w.pool.set(reply.GetBase(), reply.GetPools())
 	for _, snapshotID := range reply.GetDropSnapshotIds() {
 		w.cache.Remove(snapshotID)
 	}

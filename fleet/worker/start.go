@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"paddock/fleet/templates/startup"
 	"paddock/fleet/workerpb"
 	"paddock/vm"
 )
@@ -59,6 +60,9 @@ func (w *Worker) start(ctx context.Context, sb *sandbox, request *workerpb.Start
 		if err := w.bringUp(ctx, sb, &next, true); err != nil {
 			return err
 		}
+		if request.GetFromDisk() && !next.Paused {
+			w.restartService(ctx, sb, next.machine, request.GetStartup())
+		}
 	}
 
 	previous := sb.state
@@ -75,12 +79,25 @@ func (w *Worker) start(ctx context.Context, sb *sandbox, request *workerpb.Start
 	return nil
 }
 
+// restartService runs a template's start command after a boot. The sandbox is of use even if that fails.
+func (w *Worker) restartService(ctx context.Context, sb *sandbox, machine *vm.Machine, s *workerpb.Startup) {
+	commands := startup.Commands{Start: s.GetCommand(), User: s.GetUser(), Workdir: s.GetWorkdir()}
+	if err := commands.Launch(ctx, machine.Agent()); err != nil {
+		w.log.Info("a template's start command could not be run again", "sandbox", sb.id, "error", err)
+	}
+}
+
 // startPooled gives next a pooled machine of the snapshot, if there is one that works.
 func (w *Worker) startPooled(ctx context.Context, sb *sandbox, snapshotID string, next *state) bool {
-	if next.machine = w.pool.take(snapshotID); next.machine == nil {
+	machine, err := w.pool.take(ctx, snapshotID)
+	if machine == nil {
 		return false
 	}
-	err := w.bringUp(ctx, sb, next, false)
+	if next.machine = machine; err == nil {
+		err = w.bringUp(ctx, sb, next, false)
+	} else {
+		w.discard(machine)
+	}
 	if err != nil {
 		w.log.Warn("a pooled VM was unfit", "machine", next.machine.ID(), "error", err)
 	}

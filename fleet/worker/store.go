@@ -26,6 +26,16 @@ func (w *Worker) upload(ctx context.Context, entry *snapshot.Entry, target, pare
 	if err != nil {
 		return nil, err
 	}
+	reply, err := w.uploadFiles(ctx, entry, target, parent)
+	if err != nil {
+		return nil, err
+	}
+	reply.Compat = newCompat(info.Compat)
+	return reply, nil
+}
+
+// uploadFiles is upload for an entry that need not have a machine's memory.
+func (w *Worker) uploadFiles(ctx context.Context, entry *snapshot.Entry, target, parent *workerpb.SnapshotRef) (*workerpb.CaptureResponse, error) {
 	var base *snapshot.Ref
 	if parent != nil {
 		base = new(storeRef(parent))
@@ -36,7 +46,6 @@ func (w *Worker) upload(ctx context.Context, entry *snapshot.Entry, target, pare
 	}
 	return &workerpb.CaptureResponse{
 		Manifest: uploaded.Manifest, Packs: uploaded.Packs, UploadedBytes: uploaded.UploadedBytes, StoredBytes: uploaded.StoredBytes,
-		Compat: newCompat(info.Compat),
 	}, nil
 }
 

@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -40,7 +41,8 @@ type Config struct {
 	Dialer       *dial.Dialer // for what guests reach
 	PackageHosts []string     // for the built-in profile "packages"
 
-	PoolSize       int
+	PoolSize       int              // of base
+	PlatformPools  map[string]int32 // of the platform's other templates, by name
 	MemoryMiB      int64   // for VMs, with their overhead
 	DiskFloorMiB   int64   // the free space under which the worker protects its disk
 	DiskOvercommit float64 // how many times the volume's size may be reserved
@@ -56,11 +58,12 @@ type Worker struct {
 	host    *vm.Host
 	cache   *snapshot.Cache
 	records recordStore
-	pool    *pool
+	pool    *pools
 	disk    diskWatch
 	egress  *egress
 
-	baseCopy sync.Mutex // held while the base image is copied to the volume
+	baseCopy sync.Mutex // held while an image is copied to the volume
+	imports  chan struct{} // holds a token for each image that is being imported
 
 	life  context.Context // of calls and background work
 	stop  context.CancelFunc
@@ -88,7 +91,11 @@ func Open(ctx context.Context, config Config) (*Worker, error) {
 		return nil, err
 	}
 	w.life, w.stop = context.WithCancel(context.Background())
-	w.pool, w.disk.counters = newPool(w), btrfsCounters(config.Volume.Path())
+	w.pool, w.disk.counters = newPools(w), btrfsCounters(config.Volume.Path())
+	w.imports = make(chan struct{}, importsAtOnce)
+	if err := os.RemoveAll(w.scratchDir()); err != nil {
+		return nil, errors.Join(err, w.Close())
+	}
 	if err := w.adopt(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("adopt running sandboxes: %w", err), w.Close())
 	}
@@ -99,15 +106,15 @@ func Open(ctx context.Context, config Config) (*Worker, error) {
 func (w *Worker) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle(workerpb.NewWorkerServiceHandler(w, connect.WithReadMaxBytes(workerpb.MaxMessageBytes)))
+	mux.Handle(workerpb.NewImageServiceHandler(w, connect.WithReadMaxBytes(workerpb.MaxMessageBytes)))
 	mux.HandleFunc("GET "+workerpb.TunnelPath, w.serveTunnel)
 	return mux
 }
 
-// Run starts the heartbeat, the pool, the watch on the disk and the egress log.
+// Run starts the heartbeat, which starts the pools, the watch on the disk and the egress log.
 func (w *Worker) Run() {
 	w.egress.startShipping()
 	w.background(w.beat)
-	w.background(w.pool.refill)
 	w.background(w.watchDisk)
 }
 
@@ -128,7 +135,6 @@ func (w *Worker) quiesce() {
 	w.mu.Unlock()
 	w.tasks.Wait()
 	w.egress.close()
-	w.pool.drain()
 }
 
 // Close stops the worker and removes its pool. Its sandboxes run on.

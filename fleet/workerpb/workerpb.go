@@ -40,7 +40,7 @@ const (
 	CodeSuperseded = "superseded"
 )
 
-// BaseSize is the size of the base template, and so of pooled VMs.
+// BaseSize is the size of the base template.
 var BaseSize = vm.Size{VCPUs: 1, MemoryMiB: 512, DiskMiB: 4096}
 
 // NewSize returns the wire form of a size.

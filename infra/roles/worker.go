@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"paddock/egress/policy"
+	"paddock/fleet/templates/platform"
 	"paddock/fleet/worker"
 	"paddock/infra/drivers"
 	"paddock/tenants/id"
@@ -47,6 +48,7 @@ type WorkerOptions struct {
 	PackageHosts   []string // for the profile "packages", beside the base image's own
 
 	Pool           int
+	TemplatePools  map[string]int // for the platform's other templates, which are then made at once
 	MemoryMiB      int64 // 0 is most of the host's
 	DiskFloorMiB   int64
 	DiskOvercommit float64
@@ -69,6 +71,11 @@ func (o WorkerOptions) check() error {
 		return errors.New("a size cannot be negative")
 	case !(o.DiskOvercommit > 0 && o.DiskOvercommit <= 1000):
 		return errors.New("--disk-overcommit must be above 0, and at most 1000")
+	}
+	for name, size := range o.TemplatePools {
+		if _, ok := platform.Find(name); !ok || size < 0 || size > maxPoolSize {
+			return fmt.Errorf("--template-pool takes NAME=N, with one of the names %q and N from 0 to %d", platform.Names(), maxPoolSize)
+		}
 	}
 	for _, host := range o.PackageHosts {
 		if _, err := policy.PackageRule(host); err != nil {
@@ -117,6 +124,7 @@ func PrepareHost(ctx context.Context, o WorkerOptions) (h Host, err error) {
 	if h.Images.Initramfs, err = cache.Initramfs(ctx, kernel, o.Agent); err != nil {
 		return h, err
 	}
+	h.Images.Cache = image.Cache{Dir: o.ImageCache, Progress: func(step string) { o.Log.Info(step) }}
 	h.Images.Base, err = cache.Base(ctx)
 	return h, err
 }
@@ -171,11 +179,16 @@ func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, er
 	if err != nil {
 		return nil, err
 	}
+	platformPools := map[string]int32{}
+	for name, size := range o.TemplatePools {
+		platformPools[name] = int32(size)
+	}
 	w.worker, err = worker.Open(ctx, worker.Config{
 		StateDir: o.Data, Volume: w.volume, Driver: host.Driver.Driver, Limits: o.Limits, Images: host.Images,
 		Address: w.Address, Control: controlClient(toServer), Bucket: &http.Client{Transport: bucketTransport{toServer, toS3}},
 		Dialer: dialer, PackageHosts: append(packageHosts, o.PackageHosts...),
-		PoolSize: o.Pool, MemoryMiB: cmp.Or(o.MemoryMiB, defaultMemoryMiB()), DiskFloorMiB: o.DiskFloorMiB, DiskOvercommit: o.DiskOvercommit,
+		PoolSize: o.Pool, PlatformPools: platformPools,
+		MemoryMiB: cmp.Or(o.MemoryMiB, defaultMemoryMiB()), DiskFloorMiB: o.DiskFloorMiB, DiskOvercommit: o.DiskOvercommit,
 		CacheMiB: o.CacheMiB, Transfers: o.Transfers, Log: o.Log,
 	})
 	if err != nil {

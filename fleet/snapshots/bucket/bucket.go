@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"net/url"
 	"regexp"
@@ -32,6 +33,10 @@ type Bucket interface {
 	SignPut(ctx context.Context, name string, ttl time.Duration) (string, error)
 	// SignGet returns a URL that serves the object, with ranges, until ttl has passed.
 	SignGet(ctx context.Context, name string, ttl time.Duration) (string, error)
+	// Put stores an object from the server itself.
+	Put(ctx context.Context, name string, data []byte) error
+	// Get reads an object on the server itself. The caller closes it.
+	Get(ctx context.Context, name string) (io.ReadCloser, error)
 	// Delete removes an object. It is no error if there is none.
 	Delete(ctx context.Context, name string) error
 	// List yields every object, in no set order. An error ends the sequence.

@@ -1,6 +1,7 @@
 package bucket
 
 import (
+	"bytes"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -97,6 +98,20 @@ func (f *folder) signature(method, name, expires string) string {
 	mac := hmac.New(sha256.New, f.key)
 	fmt.Fprintf(mac, "paddock bucket v1\n%s\n%s\n%s", method, name, expires)
 	return hex.EncodeToString(mac.Sum(nil))
+}
+
+func (f *folder) Put(_ context.Context, name string, data []byte) error {
+	if err := checkName(name); err != nil {
+		return err
+	}
+	return f.store(name, bytes.NewReader(data))
+}
+
+func (f *folder) Get(_ context.Context, name string) (io.ReadCloser, error) {
+	if err := checkName(name); err != nil {
+		return nil, err
+	}
+	return os.Open(f.path(name))
 }
 
 func (f *folder) Delete(_ context.Context, name string) error {

@@ -1,9 +1,11 @@
 package bucket
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"net/url"
 	"strings"
@@ -16,7 +18,7 @@ import (
 
 const (
 	s3Attempts = 3
-	// s3Timeout bounds a call other than List.
+	// s3Timeout bounds a call other than List, Put and Get.
 	s3Timeout = 30 * time.Second
 )
 
@@ -62,6 +64,28 @@ func (s *s3) sign(ctx context.Context, method, name string, ttl time.Duration) (
 		return "", s.failure("sign a URL", err)
 	}
 	return u.String(), nil
+}
+
+func (s *s3) Put(ctx context.Context, name string, data []byte) error {
+	if err := checkName(name); err != nil {
+		return err
+	}
+	options := minio.PutObjectOptions{DisableMultipart: true, DisableContentSha256: true}
+	if _, err := s.client.PutObject(ctx, s.name, s.prefix+name, bytes.NewReader(data), int64(len(data)), options); err != nil {
+		return s.failure("write "+name, err)
+	}
+	return nil
+}
+
+func (s *s3) Get(ctx context.Context, name string) (io.ReadCloser, error) {
+	if err := checkName(name); err != nil {
+		return nil, err
+	}
+	body, _, _, err := minio.Core{Client: s.client}.GetObject(ctx, s.name, s.prefix+name, minio.GetObjectOptions{})
+	if err != nil {
+		return nil, s.failure("read "+name, err)
+	}
+	return body, nil
 }
 
 func (s *s3) Delete(ctx context.Context, name string) error {
