@@ -31,8 +31,8 @@ type pool struct {
 	end   context.CancelFunc
 
 	// Under the lock of pools.
-	count   int
-	ready   []*vm.Machine
+	count int
+	ready []*vm.Machine
 }
 
 func newPools(w *Worker) *pools { return &pools{w: w} }

@@ -43,11 +43,11 @@ type Config struct {
 
 	PoolSize       int              // of base
 	PlatformPools  map[string]int32 // of the platform's other templates, by name
-	MemoryMiB      int64   // for VMs, with their overhead
-	DiskFloorMiB   int64   // the free space under which the worker protects its disk
-	DiskOvercommit float64 // how many times the volume's size may be reserved
-	CacheMiB       int64   // for snapshots that nothing is using
-	Transfers      int     // requests to the bucket at once
+	MemoryMiB      int64            // for VMs, with their overhead
+	DiskFloorMiB   int64            // the free space under which the worker protects its disk
+	DiskOvercommit float64          // how many times the volume's size may be reserved
+	CacheMiB       int64            // for snapshots that nothing is using
+	Transfers      int              // requests to the bucket at once
 	Log            *slog.Logger
 }
 
@@ -62,7 +62,7 @@ type Worker struct {
 	disk    diskWatch
 	egress  *egress
 
-	baseCopy sync.Mutex // held while an image is copied to the volume
+	baseCopy sync.Mutex    // held while an image is copied to the volume
 	imports  chan struct{} // holds a token for each image that is being imported
 
 	life  context.Context // of calls and background work

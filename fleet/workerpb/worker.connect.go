@@ -22,6 +22,8 @@ const _ = connect.IsAtLeastVersion1_13_0
 const (
 	// WorkerServiceName is the fully-qualified name of the WorkerService service.
 	WorkerServiceName = "paddock.worker.v1.WorkerService"
+	// ImageServiceName is the fully-qualified name of the ImageService service.
+	ImageServiceName = "paddock.worker.v1.ImageService"
 	// ControlServiceName is the fully-qualified name of the ControlService service.
 	ControlServiceName = "paddock.worker.v1.ControlService"
 )
@@ -46,6 +48,12 @@ const (
 	WorkerServiceBuildBaseProcedure = "/paddock.worker.v1.WorkerService/BuildBase"
 	// WorkerServiceSetEgressProcedure is the fully-qualified name of the WorkerService's SetEgress RPC.
 	WorkerServiceSetEgressProcedure = "/paddock.worker.v1.WorkerService/SetEgress"
+	// ImageServiceResolveImageProcedure is the fully-qualified name of the ImageService's ResolveImage
+	// RPC.
+	ImageServiceResolveImageProcedure = "/paddock.worker.v1.ImageService/ResolveImage"
+	// ImageServiceImportImageProcedure is the fully-qualified name of the ImageService's ImportImage
+	// RPC.
+	ImageServiceImportImageProcedure = "/paddock.worker.v1.ImageService/ImportImage"
 	// ControlServiceJoinProcedure is the fully-qualified name of the ControlService's Join RPC.
 	ControlServiceJoinProcedure = "/paddock.worker.v1.ControlService/Join"
 	// ControlServiceHeartbeatProcedure is the fully-qualified name of the ControlService's Heartbeat
@@ -75,7 +83,7 @@ type WorkerServiceClient interface {
 	Capture(context.Context, *CaptureRequest) (*CaptureResponse, error)
 	// Stop removes a sandbox's VM, and interrupts an older call about it.
 	Stop(context.Context, *StopRequest) (*StopResponse, error)
-	// BuildBase boots the worker's own base image, captures it and stops it.
+	// BuildBase boots the worker's own image of one of the platform's templates, captures it and stops it.
 	BuildBase(context.Context, *BuildBaseRequest) (*CaptureResponse, error)
 	// SetEgress returns once the rules are in force. It needs no sequence number,
 	// and does not wait for other calls: rules have versions of their own.
@@ -206,7 +214,7 @@ type WorkerServiceHandler interface {
 	Capture(context.Context, *CaptureRequest) (*CaptureResponse, error)
 	// Stop removes a sandbox's VM, and interrupts an older call about it.
 	Stop(context.Context, *StopRequest) (*StopResponse, error)
-	// BuildBase boots the worker's own base image, captures it and stops it.
+	// BuildBase boots the worker's own image of one of the platform's templates, captures it and stops it.
 	BuildBase(context.Context, *BuildBaseRequest) (*CaptureResponse, error)
 	// SetEgress returns once the rules are in force. It needs no sequence number,
 	// and does not wait for other calls: rules have versions of their own.
@@ -301,6 +309,114 @@ func (UnimplementedWorkerServiceHandler) BuildBase(context.Context, *BuildBaseRe
 
 func (UnimplementedWorkerServiceHandler) SetEgress(context.Context, *Egress) (*SetEgressResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.worker.v1.WorkerService.SetEgress is not implemented"))
+}
+
+// ImageServiceClient is a client for the paddock.worker.v1.ImageService service.
+type ImageServiceClient interface {
+	// ResolveImage asks a registry what a reference means now. It fetches no layer.
+	ResolveImage(context.Context, *RegistryImage) (*ResolveImageResponse, error)
+	// ImportImage stores an image as a snapshot that has only a disk.
+	ImportImage(context.Context, *ImportImageRequest) (*ImportImageResponse, error)
+}
+
+// NewImageServiceClient constructs a client for the paddock.worker.v1.ImageService service. By
+// default, it uses the Connect protocol with the binary Protobuf Codec, asks for gzipped responses,
+// and sends uncompressed requests. To use the gRPC or gRPC-Web protocols, supply the
+// connect.WithGRPC() or connect.WithGRPCWeb() options.
+//
+// The URL supplied here should be the base URL for the Connect or gRPC server (for example,
+// http://api.acme.com or https://acme.com/grpc).
+func NewImageServiceClient(httpClient connect.HTTPClient, baseURL string, opts ...connect.ClientOption) ImageServiceClient {
+	baseURL = strings.TrimRight(baseURL, "/")
+	imageServiceMethods := File_fleet_workerpb_worker_proto.Services().ByName("ImageService").Methods()
+	return &imageServiceClient{
+		resolveImage: connect.NewClient[RegistryImage, ResolveImageResponse](
+			httpClient,
+			baseURL+ImageServiceResolveImageProcedure,
+			connect.WithSchema(imageServiceMethods.ByName("ResolveImage")),
+			connect.WithClientOptions(opts...),
+		),
+		importImage: connect.NewClient[ImportImageRequest, ImportImageResponse](
+			httpClient,
+			baseURL+ImageServiceImportImageProcedure,
+			connect.WithSchema(imageServiceMethods.ByName("ImportImage")),
+			connect.WithClientOptions(opts...),
+		),
+	}
+}
+
+// imageServiceClient implements ImageServiceClient.
+type imageServiceClient struct {
+	resolveImage *connect.Client[RegistryImage, ResolveImageResponse]
+	importImage  *connect.Client[ImportImageRequest, ImportImageResponse]
+}
+
+// ResolveImage calls paddock.worker.v1.ImageService.ResolveImage.
+func (c *imageServiceClient) ResolveImage(ctx context.Context, req *RegistryImage) (*ResolveImageResponse, error) {
+	response, err := c.resolveImage.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ImportImage calls paddock.worker.v1.ImageService.ImportImage.
+func (c *imageServiceClient) ImportImage(ctx context.Context, req *ImportImageRequest) (*ImportImageResponse, error) {
+	response, err := c.importImage.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// ImageServiceHandler is an implementation of the paddock.worker.v1.ImageService service.
+type ImageServiceHandler interface {
+	// ResolveImage asks a registry what a reference means now. It fetches no layer.
+	ResolveImage(context.Context, *RegistryImage) (*ResolveImageResponse, error)
+	// ImportImage stores an image as a snapshot that has only a disk.
+	ImportImage(context.Context, *ImportImageRequest) (*ImportImageResponse, error)
+}
+
+// NewImageServiceHandler builds an HTTP handler from the service implementation. It returns the
+// path on which to mount the handler and the handler itself.
+//
+// By default, handlers support the Connect, gRPC, and gRPC-Web protocols with the binary Protobuf
+// and JSON codecs. They also support gzip compression.
+func NewImageServiceHandler(svc ImageServiceHandler, opts ...connect.HandlerOption) (string, http.Handler) {
+	imageServiceMethods := File_fleet_workerpb_worker_proto.Services().ByName("ImageService").Methods()
+	imageServiceResolveImageHandler := connect.NewUnaryHandlerSimple(
+		ImageServiceResolveImageProcedure,
+		svc.ResolveImage,
+		connect.WithSchema(imageServiceMethods.ByName("ResolveImage")),
+		connect.WithHandlerOptions(opts...),
+	)
+	imageServiceImportImageHandler := connect.NewUnaryHandlerSimple(
+		ImageServiceImportImageProcedure,
+		svc.ImportImage,
+		connect.WithSchema(imageServiceMethods.ByName("ImportImage")),
+		connect.WithHandlerOptions(opts...),
+	)
+	return "/paddock.worker.v1.ImageService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case ImageServiceResolveImageProcedure:
+			imageServiceResolveImageHandler.ServeHTTP(w, r)
+		case ImageServiceImportImageProcedure:
+			imageServiceImportImageHandler.ServeHTTP(w, r)
+		default:
+			http.NotFound(w, r)
+		}
+	})
+}
+
+// UnimplementedImageServiceHandler returns CodeUnimplemented from all methods.
+type UnimplementedImageServiceHandler struct{}
+
+func (UnimplementedImageServiceHandler) ResolveImage(context.Context, *RegistryImage) (*ResolveImageResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.worker.v1.ImageService.ResolveImage is not implemented"))
+}
+
+func (UnimplementedImageServiceHandler) ImportImage(context.Context, *ImportImageRequest) (*ImportImageResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.worker.v1.ImageService.ImportImage is not implemented"))
 }
 
 // ControlServiceClient is a client for the paddock.worker.v1.ControlService service.

@@ -75,7 +75,7 @@ func (x SandboxReport_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SandboxReport_State.Descriptor instead.
 func (SandboxReport_State) EnumDescriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{17, 0}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{23, 0}
 }
 
 // Fault is a tenants/fault.Error, sent as an error's detail.
@@ -340,7 +340,8 @@ type StartRequest struct {
 	// Run nothing until SetPaused says so.
 	Paused bool `protobuf:"varint,6,opt,name=paused,proto3" json:"paused,omitempty"`
 	// In force before the guest runs.
-	Egress        *Egress `protobuf:"bytes,7,opt,name=egress,proto3" json:"egress,omitempty"`
+	Egress        *Egress  `protobuf:"bytes,7,opt,name=egress,proto3" json:"egress,omitempty"`
+	Startup       *Startup `protobuf:"bytes,8,opt,name=startup,proto3" json:"startup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -424,6 +425,76 @@ func (x *StartRequest) GetEgress() *Egress {
 	return nil
 }
 
+func (x *StartRequest) GetStartup() *Startup {
+	if x != nil {
+		return x.Startup
+	}
+	return nil
+}
+
+// Startup is what a template asks for besides its snapshot.
+type Startup struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For commands that name none. Empty is the agent's default.
+	User    string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	Workdir string `protobuf:"bytes,2,opt,name=workdir,proto3" json:"workdir,omitempty"`
+	// Run after a boot from disk. A snapshot's memory has it running already.
+	Command       string `protobuf:"bytes,3,opt,name=command,proto3" json:"command,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Startup) Reset() {
+	*x = Startup{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Startup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Startup) ProtoMessage() {}
+
+func (x *Startup) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Startup.ProtoReflect.Descriptor instead.
+func (*Startup) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Startup) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *Startup) GetWorkdir() string {
+	if x != nil {
+		return x.Workdir
+	}
+	return ""
+}
+
+func (x *Startup) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
 type StartResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	FromPool      bool                   `protobuf:"varint,1,opt,name=from_pool,json=fromPool,proto3" json:"from_pool,omitempty"`
@@ -433,7 +504,7 @@ type StartResponse struct {
 
 func (x *StartResponse) Reset() {
 	*x = StartResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[5]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +516,7 @@ func (x *StartResponse) String() string {
 func (*StartResponse) ProtoMessage() {}
 
 func (x *StartResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[5]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +529,7 @@ func (x *StartResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StartResponse.ProtoReflect.Descriptor instead.
 func (*StartResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{5}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StartResponse) GetFromPool() bool {
@@ -478,7 +549,7 @@ type SetPausedRequest struct {
 
 func (x *SetPausedRequest) Reset() {
 	*x = SetPausedRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[6]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -490,7 +561,7 @@ func (x *SetPausedRequest) String() string {
 func (*SetPausedRequest) ProtoMessage() {}
 
 func (x *SetPausedRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[6]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -503,7 +574,7 @@ func (x *SetPausedRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPausedRequest.ProtoReflect.Descriptor instead.
 func (*SetPausedRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{6}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SetPausedRequest) GetFence() *Fence {
@@ -528,7 +599,7 @@ type SetPausedResponse struct {
 
 func (x *SetPausedResponse) Reset() {
 	*x = SetPausedResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[7]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -540,7 +611,7 @@ func (x *SetPausedResponse) String() string {
 func (*SetPausedResponse) ProtoMessage() {}
 
 func (x *SetPausedResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[7]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -553,7 +624,7 @@ func (x *SetPausedResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetPausedResponse.ProtoReflect.Descriptor instead.
 func (*SetPausedResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{7}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{8}
 }
 
 type CaptureRequest struct {
@@ -571,7 +642,7 @@ type CaptureRequest struct {
 
 func (x *CaptureRequest) Reset() {
 	*x = CaptureRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[8]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -583,7 +654,7 @@ func (x *CaptureRequest) String() string {
 func (*CaptureRequest) ProtoMessage() {}
 
 func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[8]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -596,7 +667,7 @@ func (x *CaptureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CaptureRequest.ProtoReflect.Descriptor instead.
 func (*CaptureRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{8}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CaptureRequest) GetFence() *Fence {
@@ -649,7 +720,7 @@ type CaptureResponse struct {
 
 func (x *CaptureResponse) Reset() {
 	*x = CaptureResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[9]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -661,7 +732,7 @@ func (x *CaptureResponse) String() string {
 func (*CaptureResponse) ProtoMessage() {}
 
 func (x *CaptureResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[9]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -674,7 +745,7 @@ func (x *CaptureResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CaptureResponse.ProtoReflect.Descriptor instead.
 func (*CaptureResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{9}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CaptureResponse) GetManifest() string {
@@ -730,7 +801,7 @@ type Compat struct {
 
 func (x *Compat) Reset() {
 	*x = Compat{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[10]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -742,7 +813,7 @@ func (x *Compat) String() string {
 func (*Compat) ProtoMessage() {}
 
 func (x *Compat) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[10]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -755,7 +826,7 @@ func (x *Compat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compat.ProtoReflect.Descriptor instead.
 func (*Compat) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{10}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Compat) GetKey() string {
@@ -781,7 +852,7 @@ type StopRequest struct {
 
 func (x *StopRequest) Reset() {
 	*x = StopRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[11]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -793,7 +864,7 @@ func (x *StopRequest) String() string {
 func (*StopRequest) ProtoMessage() {}
 
 func (x *StopRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[11]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +877,7 @@ func (x *StopRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopRequest.ProtoReflect.Descriptor instead.
 func (*StopRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{11}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StopRequest) GetFence() *Fence {
@@ -824,7 +895,7 @@ type StopResponse struct {
 
 func (x *StopResponse) Reset() {
 	*x = StopResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[12]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -836,7 +907,7 @@ func (x *StopResponse) String() string {
 func (*StopResponse) ProtoMessage() {}
 
 func (x *StopResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[12]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -849,25 +920,27 @@ func (x *StopResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
 func (*StopResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{12}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{13}
 }
 
 type BuildBaseRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Refused unless it is the worker's present base_build.
+	// Refused unless it is the worker's present base_build, or for another template what platform.Build makes of it.
 	BaseBuild string       `protobuf:"bytes,1,opt,name=base_build,json=baseBuild,proto3" json:"base_build,omitempty"`
 	Size      *Size        `protobuf:"bytes,2,opt,name=size,proto3" json:"size,omitempty"`
 	Snapshot  *SnapshotRef `protobuf:"bytes,3,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
 	Parent    *SnapshotRef `protobuf:"bytes,4,opt,name=parent,proto3" json:"parent,omitempty"`
 	// The root of the gateway's certificates, in PEM, for the guest to trust.
-	TrustRoot     []byte `protobuf:"bytes,5,opt,name=trust_root,json=trustRoot,proto3" json:"trust_root,omitempty"`
+	TrustRoot []byte `protobuf:"bytes,5,opt,name=trust_root,json=trustRoot,proto3" json:"trust_root,omitempty"`
+	// Empty for base.
+	Template      string `protobuf:"bytes,6,opt,name=template,proto3" json:"template,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BuildBaseRequest) Reset() {
 	*x = BuildBaseRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[13]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -879,7 +952,7 @@ func (x *BuildBaseRequest) String() string {
 func (*BuildBaseRequest) ProtoMessage() {}
 
 func (x *BuildBaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[13]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -892,7 +965,7 @@ func (x *BuildBaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildBaseRequest.ProtoReflect.Descriptor instead.
 func (*BuildBaseRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{13}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *BuildBaseRequest) GetBaseBuild() string {
@@ -930,6 +1003,363 @@ func (x *BuildBaseRequest) GetTrustRoot() []byte {
 	return nil
 }
 
+func (x *BuildBaseRequest) GetTemplate() string {
+	if x != nil {
+		return x.Template
+	}
+	return ""
+}
+
+type RegistryImage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reference     string                 `protobuf:"bytes,1,opt,name=reference,proto3" json:"reference,omitempty"`
+	Username      string                 `protobuf:"bytes,2,opt,name=username,proto3" json:"username,omitempty"`
+	Password      string                 `protobuf:"bytes,3,opt,name=password,proto3" json:"password,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RegistryImage) Reset() {
+	*x = RegistryImage{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RegistryImage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RegistryImage) ProtoMessage() {}
+
+func (x *RegistryImage) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RegistryImage.ProtoReflect.Descriptor instead.
+func (*RegistryImage) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *RegistryImage) GetReference() string {
+	if x != nil {
+		return x.Reference
+	}
+	return ""
+}
+
+func (x *RegistryImage) GetUsername() string {
+	if x != nil {
+		return x.Username
+	}
+	return ""
+}
+
+func (x *RegistryImage) GetPassword() string {
+	if x != nil {
+		return x.Password
+	}
+	return ""
+}
+
+type ResolveImageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of the manifest for this platform.
+	Digest string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
+	// A reference that always means that manifest.
+	Pinned        string `protobuf:"bytes,2,opt,name=pinned,proto3" json:"pinned,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveImageResponse) Reset() {
+	*x = ResolveImageResponse{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveImageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveImageResponse) ProtoMessage() {}
+
+func (x *ResolveImageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveImageResponse.ProtoReflect.Descriptor instead.
+func (*ResolveImageResponse) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ResolveImageResponse) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
+func (x *ResolveImageResponse) GetPinned() string {
+	if x != nil {
+		return x.Pinned
+	}
+	return ""
+}
+
+// Upload is a tenant's file in the bucket, sealed under the key of its snapshots.
+type Upload struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	PartUrls      []string               `protobuf:"bytes,2,rep,name=part_urls,json=partUrls,proto3" json:"part_urls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Upload) Reset() {
+	*x = Upload{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Upload) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Upload) ProtoMessage() {}
+
+func (x *Upload) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Upload.ProtoReflect.Descriptor instead.
+func (*Upload) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *Upload) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Upload) GetPartUrls() []string {
+	if x != nil {
+		return x.PartUrls
+	}
+	return nil
+}
+
+type ImportImageRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Source:
+	//
+	//	*ImportImageRequest_Image
+	//	*ImportImageRequest_Archive
+	Source        isImportImageRequest_Source `protobuf_oneof:"source"`
+	DiskMib       int32                       `protobuf:"varint,3,opt,name=disk_mib,json=diskMib,proto3" json:"disk_mib,omitempty"`
+	Snapshot      *SnapshotRef                `protobuf:"bytes,4,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImportImageRequest) Reset() {
+	*x = ImportImageRequest{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImportImageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImportImageRequest) ProtoMessage() {}
+
+func (x *ImportImageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImportImageRequest.ProtoReflect.Descriptor instead.
+func (*ImportImageRequest) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ImportImageRequest) GetSource() isImportImageRequest_Source {
+	if x != nil {
+		return x.Source
+	}
+	return nil
+}
+
+func (x *ImportImageRequest) GetImage() *RegistryImage {
+	if x != nil {
+		if x, ok := x.Source.(*ImportImageRequest_Image); ok {
+			return x.Image
+		}
+	}
+	return nil
+}
+
+func (x *ImportImageRequest) GetArchive() *Upload {
+	if x != nil {
+		if x, ok := x.Source.(*ImportImageRequest_Archive); ok {
+			return x.Archive
+		}
+	}
+	return nil
+}
+
+func (x *ImportImageRequest) GetDiskMib() int32 {
+	if x != nil {
+		return x.DiskMib
+	}
+	return 0
+}
+
+func (x *ImportImageRequest) GetSnapshot() *SnapshotRef {
+	if x != nil {
+		return x.Snapshot
+	}
+	return nil
+}
+
+type isImportImageRequest_Source interface {
+	isImportImageRequest_Source()
+}
+
+type ImportImageRequest_Image struct {
+	Image *RegistryImage `protobuf:"bytes,1,opt,name=image,proto3,oneof"`
+}
+
+type ImportImageRequest_Archive struct {
+	Archive *Upload `protobuf:"bytes,2,opt,name=archive,proto3,oneof"`
+}
+
+func (*ImportImageRequest_Image) isImportImageRequest_Source() {}
+
+func (*ImportImageRequest_Archive) isImportImageRequest_Source() {}
+
+type ImportImageResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Upload *CaptureResponse       `protobuf:"bytes,1,opt,name=upload,proto3" json:"upload,omitempty"`
+	// The image's own settings.
+	Env           []string `protobuf:"bytes,2,rep,name=env,proto3" json:"env,omitempty"`
+	User          string   `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	Workdir       string   `protobuf:"bytes,4,opt,name=workdir,proto3" json:"workdir,omitempty"`
+	Entrypoint    []string `protobuf:"bytes,5,rep,name=entrypoint,proto3" json:"entrypoint,omitempty"`
+	Cmd           []string `protobuf:"bytes,6,rep,name=cmd,proto3" json:"cmd,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ImportImageResponse) Reset() {
+	*x = ImportImageResponse{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ImportImageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ImportImageResponse) ProtoMessage() {}
+
+func (x *ImportImageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ImportImageResponse.ProtoReflect.Descriptor instead.
+func (*ImportImageResponse) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ImportImageResponse) GetUpload() *CaptureResponse {
+	if x != nil {
+		return x.Upload
+	}
+	return nil
+}
+
+func (x *ImportImageResponse) GetEnv() []string {
+	if x != nil {
+		return x.Env
+	}
+	return nil
+}
+
+func (x *ImportImageResponse) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ImportImageResponse) GetWorkdir() string {
+	if x != nil {
+		return x.Workdir
+	}
+	return ""
+}
+
+func (x *ImportImageResponse) GetEntrypoint() []string {
+	if x != nil {
+		return x.Entrypoint
+	}
+	return nil
+}
+
+func (x *ImportImageResponse) GetCmd() []string {
+	if x != nil {
+		return x.Cmd
+	}
+	return nil
+}
+
 type JoinRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
@@ -941,7 +1371,7 @@ type JoinRequest struct {
 
 func (x *JoinRequest) Reset() {
 	*x = JoinRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[14]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1383,7 @@ func (x *JoinRequest) String() string {
 func (*JoinRequest) ProtoMessage() {}
 
 func (x *JoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[14]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1396,7 @@ func (x *JoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRequest.ProtoReflect.Descriptor instead.
 func (*JoinRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{14}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *JoinRequest) GetToken() string {
@@ -994,7 +1424,7 @@ type JoinResponse struct {
 
 func (x *JoinResponse) Reset() {
 	*x = JoinResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[15]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1436,7 @@ func (x *JoinResponse) String() string {
 func (*JoinResponse) ProtoMessage() {}
 
 func (x *JoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[15]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1449,7 @@ func (x *JoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinResponse.ProtoReflect.Descriptor instead.
 func (*JoinResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{15}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *JoinResponse) GetCertificate() []byte {
@@ -1057,13 +1487,17 @@ type HeartbeatRequest struct {
 	PackageHosts      []string         `protobuf:"bytes,12,rep,name=package_hosts,json=packageHosts,proto3" json:"package_hosts,omitempty"`
 	// Set when the gateway wants a new intermediate certificate: its key in PKIX DER.
 	IntermediateKey []byte `protobuf:"bytes,13,opt,name=intermediate_key,json=intermediateKey,proto3" json:"intermediate_key,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The other snapshots of which VMs are ready.
+	PooledSnapshotIds []string `protobuf:"bytes,14,rep,name=pooled_snapshot_ids,json=pooledSnapshotIds,proto3" json:"pooled_snapshot_ids,omitempty"`
+	// The pools that the operator wants here, by the name of a template of the platform's.
+	PlatformPools map[string]int32 `protobuf:"bytes,15,rep,name=platform_pools,json=platformPools,proto3" json:"platform_pools,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[16]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1509,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[16]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1522,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{16}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *HeartbeatRequest) GetAddress() string {
@@ -1182,6 +1616,20 @@ func (x *HeartbeatRequest) GetIntermediateKey() []byte {
 	return nil
 }
 
+func (x *HeartbeatRequest) GetPooledSnapshotIds() []string {
+	if x != nil {
+		return x.PooledSnapshotIds
+	}
+	return nil
+}
+
+func (x *HeartbeatRequest) GetPlatformPools() map[string]int32 {
+	if x != nil {
+		return x.PlatformPools
+	}
+	return nil
+}
+
 type SandboxReport struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Fence *Fence                 `protobuf:"bytes,1,opt,name=fence,proto3" json:"fence,omitempty"`
@@ -1194,7 +1642,7 @@ type SandboxReport struct {
 
 func (x *SandboxReport) Reset() {
 	*x = SandboxReport{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[17]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1206,7 +1654,7 @@ func (x *SandboxReport) String() string {
 func (*SandboxReport) ProtoMessage() {}
 
 func (x *SandboxReport) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[17]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1219,7 +1667,7 @@ func (x *SandboxReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxReport.ProtoReflect.Descriptor instead.
 func (*SandboxReport) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{17}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SandboxReport) GetFence() *Fence {
@@ -1251,14 +1699,16 @@ type HeartbeatResponse struct {
 	// The rules that the report showed to be out of date.
 	Egress []*Egress `protobuf:"bytes,3,rep,name=egress,proto3" json:"egress,omitempty"`
 	// In DER, if intermediate_key was set.
-	Intermediate  []byte `protobuf:"bytes,4,opt,name=intermediate,proto3" json:"intermediate,omitempty"`
+	Intermediate []byte `protobuf:"bytes,4,opt,name=intermediate,proto3" json:"intermediate,omitempty"`
+	// Every pool to keep besides base's. The earlier get memory first.
+	Pools         []*Pool `protobuf:"bytes,5,rep,name=pools,proto3" json:"pools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HeartbeatResponse) Reset() {
 	*x = HeartbeatResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[18]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1270,7 +1720,7 @@ func (x *HeartbeatResponse) String() string {
 func (*HeartbeatResponse) ProtoMessage() {}
 
 func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[18]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1283,7 +1733,7 @@ func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatResponse.ProtoReflect.Descriptor instead.
 func (*HeartbeatResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{18}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *HeartbeatResponse) GetBase() *SnapshotRef {
@@ -1314,6 +1764,73 @@ func (x *HeartbeatResponse) GetIntermediate() []byte {
 	return nil
 }
 
+func (x *HeartbeatResponse) GetPools() []*Pool {
+	if x != nil {
+		return x.Pools
+	}
+	return nil
+}
+
+type Pool struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Snapshot      *SnapshotRef           `protobuf:"bytes,1,opt,name=snapshot,proto3" json:"snapshot,omitempty"`
+	Size          *Size                  `protobuf:"bytes,2,opt,name=size,proto3" json:"size,omitempty"`
+	Count         int32                  `protobuf:"varint,3,opt,name=count,proto3" json:"count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Pool) Reset() {
+	*x = Pool{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Pool) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Pool) ProtoMessage() {}
+
+func (x *Pool) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Pool.ProtoReflect.Descriptor instead.
+func (*Pool) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Pool) GetSnapshot() *SnapshotRef {
+	if x != nil {
+		return x.Snapshot
+	}
+	return nil
+}
+
+func (x *Pool) GetSize() *Size {
+	if x != nil {
+		return x.Size
+	}
+	return nil
+}
+
+func (x *Pool) GetCount() int32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
 type SignUploadRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	SnapshotId string                 `protobuf:"bytes,1,opt,name=snapshot_id,json=snapshotId,proto3" json:"snapshot_id,omitempty"`
@@ -1326,7 +1843,7 @@ type SignUploadRequest struct {
 
 func (x *SignUploadRequest) Reset() {
 	*x = SignUploadRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[19]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1338,7 +1855,7 @@ func (x *SignUploadRequest) String() string {
 func (*SignUploadRequest) ProtoMessage() {}
 
 func (x *SignUploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[19]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1351,7 +1868,7 @@ func (x *SignUploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignUploadRequest.ProtoReflect.Descriptor instead.
 func (*SignUploadRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{19}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *SignUploadRequest) GetSnapshotId() string {
@@ -1385,7 +1902,7 @@ type SignDownloadRequest struct {
 
 func (x *SignDownloadRequest) Reset() {
 	*x = SignDownloadRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[20]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1397,7 +1914,7 @@ func (x *SignDownloadRequest) String() string {
 func (*SignDownloadRequest) ProtoMessage() {}
 
 func (x *SignDownloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[20]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1410,7 +1927,7 @@ func (x *SignDownloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignDownloadRequest.ProtoReflect.Descriptor instead.
 func (*SignDownloadRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{20}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SignDownloadRequest) GetSnapshotId() string {
@@ -1436,7 +1953,7 @@ type SignResponse struct {
 
 func (x *SignResponse) Reset() {
 	*x = SignResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[21]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1448,7 +1965,7 @@ func (x *SignResponse) String() string {
 func (*SignResponse) ProtoMessage() {}
 
 func (x *SignResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[21]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1461,7 +1978,7 @@ func (x *SignResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignResponse.ProtoReflect.Descriptor instead.
 func (*SignResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{21}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SignResponse) GetObjects() []*SignResponse_Object {
@@ -1489,7 +2006,7 @@ type Egress struct {
 
 func (x *Egress) Reset() {
 	*x = Egress{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[22]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1501,7 +2018,7 @@ func (x *Egress) String() string {
 func (*Egress) ProtoMessage() {}
 
 func (x *Egress) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[22]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1514,7 +2031,7 @@ func (x *Egress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Egress.ProtoReflect.Descriptor instead.
 func (*Egress) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{22}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Egress) GetName() string {
@@ -1553,7 +2070,7 @@ type SetEgressResponse struct {
 
 func (x *SetEgressResponse) Reset() {
 	*x = SetEgressResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[23]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1565,7 +2082,7 @@ func (x *SetEgressResponse) String() string {
 func (*SetEgressResponse) ProtoMessage() {}
 
 func (x *SetEgressResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[23]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1578,7 +2095,7 @@ func (x *SetEgressResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetEgressResponse.ProtoReflect.Descriptor instead.
 func (*SetEgressResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{23}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{30}
 }
 
 type ResolveSecretRequest struct {
@@ -1592,7 +2109,7 @@ type ResolveSecretRequest struct {
 
 func (x *ResolveSecretRequest) Reset() {
 	*x = ResolveSecretRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[24]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1604,7 +2121,7 @@ func (x *ResolveSecretRequest) String() string {
 func (*ResolveSecretRequest) ProtoMessage() {}
 
 func (x *ResolveSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[24]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1617,7 +2134,7 @@ func (x *ResolveSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveSecretRequest.ProtoReflect.Descriptor instead.
 func (*ResolveSecretRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{24}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ResolveSecretRequest) GetSandboxId() string {
@@ -1655,7 +2172,7 @@ type ResolveSecretResponse struct {
 
 func (x *ResolveSecretResponse) Reset() {
 	*x = ResolveSecretResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[25]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1667,7 +2184,7 @@ func (x *ResolveSecretResponse) String() string {
 func (*ResolveSecretResponse) ProtoMessage() {}
 
 func (x *ResolveSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[25]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1680,7 +2197,7 @@ func (x *ResolveSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveSecretResponse.ProtoReflect.Descriptor instead.
 func (*ResolveSecretResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{25}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ResolveSecretResponse) GetValue() string {
@@ -1721,7 +2238,7 @@ type AppendEgressLogRequest struct {
 
 func (x *AppendEgressLogRequest) Reset() {
 	*x = AppendEgressLogRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[26]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1733,7 +2250,7 @@ func (x *AppendEgressLogRequest) String() string {
 func (*AppendEgressLogRequest) ProtoMessage() {}
 
 func (x *AppendEgressLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[26]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1746,7 +2263,7 @@ func (x *AppendEgressLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendEgressLogRequest.ProtoReflect.Descriptor instead.
 func (*AppendEgressLogRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{26}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *AppendEgressLogRequest) GetEntries() []byte {
@@ -1764,7 +2281,7 @@ type AppendEgressLogResponse struct {
 
 func (x *AppendEgressLogResponse) Reset() {
 	*x = AppendEgressLogResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[27]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1776,7 +2293,7 @@ func (x *AppendEgressLogResponse) String() string {
 func (*AppendEgressLogResponse) ProtoMessage() {}
 
 func (x *AppendEgressLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[27]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1789,7 +2306,7 @@ func (x *AppendEgressLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendEgressLogResponse.ProtoReflect.Descriptor instead.
 func (*AppendEgressLogResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{27}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{34}
 }
 
 type SignResponse_Object struct {
@@ -1802,7 +2319,7 @@ type SignResponse_Object struct {
 
 func (x *SignResponse_Object) Reset() {
 	*x = SignResponse_Object{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[29]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1814,7 +2331,7 @@ func (x *SignResponse_Object) String() string {
 func (*SignResponse_Object) ProtoMessage() {}
 
 func (x *SignResponse_Object) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[29]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1827,7 +2344,7 @@ func (x *SignResponse_Object) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignResponse_Object.ProtoReflect.Descriptor instead.
 func (*SignResponse_Object) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{21, 0}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{28, 0}
 }
 
 func (x *SignResponse_Object) GetName() string {
@@ -1867,7 +2384,7 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n" +
 	"\bmanifest\x18\x02 \x01(\tR\bmanifest\x12\x1c\n" +
 	"\aown_key\x18\x03 \x01(\fB\x03\x80\x01\x01R\x06ownKey\x12&\n" +
-	"\fplatform_key\x18\x04 \x01(\fB\x03\x80\x01\x01R\vplatformKey\"\x83\x03\n" +
+	"\fplatform_key\x18\x04 \x01(\fB\x03\x80\x01\x01R\vplatformKey\"\xb9\x03\n" +
 	"\fStartRequest\x12.\n" +
 	"\x05fence\x18\x01 \x01(\v2\x18.paddock.worker.v1.FenceR\x05fence\x12:\n" +
 	"\bsnapshot\x18\x02 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\bsnapshot\x12+\n" +
@@ -1875,10 +2392,15 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\x03env\x18\x04 \x03(\v2(.paddock.worker.v1.StartRequest.EnvEntryR\x03env\x12\x1b\n" +
 	"\tfrom_disk\x18\x05 \x01(\bR\bfromDisk\x12\x16\n" +
 	"\x06paused\x18\x06 \x01(\bR\x06paused\x121\n" +
-	"\x06egress\x18\a \x01(\v2\x19.paddock.worker.v1.EgressR\x06egress\x1a6\n" +
+	"\x06egress\x18\a \x01(\v2\x19.paddock.worker.v1.EgressR\x06egress\x124\n" +
+	"\astartup\x18\b \x01(\v2\x1a.paddock.worker.v1.StartupR\astartup\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\",\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Q\n" +
+	"\aStartup\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x18\n" +
+	"\aworkdir\x18\x02 \x01(\tR\aworkdir\x12\x18\n" +
+	"\acommand\x18\x03 \x01(\tR\acommand\",\n" +
 	"\rStartResponse\x12\x1b\n" +
 	"\tfrom_pool\x18\x01 \x01(\bR\bfromPool\"Z\n" +
 	"\x10SetPausedRequest\x12.\n" +
@@ -1905,7 +2427,7 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"hostKernel\"=\n" +
 	"\vStopRequest\x12.\n" +
 	"\x05fence\x18\x01 \x01(\v2\x18.paddock.worker.v1.FenceR\x05fence\"\x0e\n" +
-	"\fStopResponse\"\xf1\x01\n" +
+	"\fStopResponse\"\x8d\x02\n" +
 	"\x10BuildBaseRequest\x12\x1d\n" +
 	"\n" +
 	"base_build\x18\x01 \x01(\tR\tbaseBuild\x12+\n" +
@@ -1913,13 +2435,39 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\bsnapshot\x18\x03 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\bsnapshot\x126\n" +
 	"\x06parent\x18\x04 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\x06parent\x12\x1d\n" +
 	"\n" +
-	"trust_root\x18\x05 \x01(\fR\ttrustRoot\"Y\n" +
+	"trust_root\x18\x05 \x01(\fR\ttrustRoot\x12\x1a\n" +
+	"\btemplate\x18\x06 \x01(\tR\btemplate\"j\n" +
+	"\rRegistryImage\x12\x1c\n" +
+	"\treference\x18\x01 \x01(\tR\treference\x12\x1a\n" +
+	"\busername\x18\x02 \x01(\tR\busername\x12\x1f\n" +
+	"\bpassword\x18\x03 \x01(\tB\x03\x80\x01\x01R\bpassword\"F\n" +
+	"\x14ResolveImageResponse\x12\x16\n" +
+	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x16\n" +
+	"\x06pinned\x18\x02 \x01(\tR\x06pinned\":\n" +
+	"\x06Upload\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12 \n" +
+	"\tpart_urls\x18\x02 \x03(\tB\x03\x80\x01\x01R\bpartUrls\"\xe6\x01\n" +
+	"\x12ImportImageRequest\x128\n" +
+	"\x05image\x18\x01 \x01(\v2 .paddock.worker.v1.RegistryImageH\x00R\x05image\x125\n" +
+	"\aarchive\x18\x02 \x01(\v2\x19.paddock.worker.v1.UploadH\x00R\aarchive\x12\x19\n" +
+	"\bdisk_mib\x18\x03 \x01(\x05R\adiskMib\x12:\n" +
+	"\bsnapshot\x18\x04 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\bsnapshotB\b\n" +
+	"\x06source\"\xc3\x01\n" +
+	"\x13ImportImageResponse\x12:\n" +
+	"\x06upload\x18\x01 \x01(\v2\".paddock.worker.v1.CaptureResponseR\x06upload\x12\x10\n" +
+	"\x03env\x18\x02 \x03(\tR\x03env\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x18\n" +
+	"\aworkdir\x18\x04 \x01(\tR\aworkdir\x12\x1e\n" +
+	"\n" +
+	"entrypoint\x18\x05 \x03(\tR\n" +
+	"entrypoint\x12\x10\n" +
+	"\x03cmd\x18\x06 \x03(\tR\x03cmd\"Y\n" +
 	"\vJoinRequest\x12\x19\n" +
 	"\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05token\x12/\n" +
 	"\x13certificate_request\x18\x02 \x01(\fR\x12certificateRequest\"D\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x12\n" +
-	"\x04root\x18\x02 \x01(\fR\x04root\"\xe4\x03\n" +
+	"\x04root\x18\x02 \x01(\fR\x04root\"\xb5\x05\n" +
 	"\x10HeartbeatRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x121\n" +
 	"\x06compat\x18\x02 \x01(\v2\x19.paddock.worker.v1.CompatR\x06compat\x12\x1d\n" +
@@ -1936,7 +2484,12 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	" \x03(\tR\x11cachedSnapshotIds\x12>\n" +
 	"\tsandboxes\x18\v \x03(\v2 .paddock.worker.v1.SandboxReportR\tsandboxes\x12#\n" +
 	"\rpackage_hosts\x18\f \x03(\tR\fpackageHosts\x12)\n" +
-	"\x10intermediate_key\x18\r \x01(\fR\x0fintermediateKey\"\x94\x02\n" +
+	"\x10intermediate_key\x18\r \x01(\fR\x0fintermediateKey\x12.\n" +
+	"\x13pooled_snapshot_ids\x18\x0e \x03(\tR\x11pooledSnapshotIds\x12]\n" +
+	"\x0eplatform_pools\x18\x0f \x03(\v26.paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntryR\rplatformPools\x1a@\n" +
+	"\x12PlatformPoolsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\x94\x02\n" +
 	"\rSandboxReport\x12.\n" +
 	"\x05fence\x18\x01 \x01(\v2\x18.paddock.worker.v1.FenceR\x05fence\x12<\n" +
 	"\x05state\x18\x02 \x01(\x0e2&.paddock.worker.v1.SandboxReport.StateR\x05state\x12%\n" +
@@ -1947,12 +2500,17 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\fSTATE_PAUSED\x10\x02\x12\x0e\n" +
 	"\n" +
 	"STATE_GONE\x10\x03\x12\x19\n" +
-	"\x15STATE_PAUSED_FOR_DISK\x10\x04\"\xca\x01\n" +
+	"\x15STATE_PAUSED_FOR_DISK\x10\x04\"\xf9\x01\n" +
 	"\x11HeartbeatResponse\x122\n" +
 	"\x04base\x18\x01 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\x04base\x12*\n" +
 	"\x11drop_snapshot_ids\x18\x02 \x03(\tR\x0fdropSnapshotIds\x121\n" +
 	"\x06egress\x18\x03 \x03(\v2\x19.paddock.worker.v1.EgressR\x06egress\x12\"\n" +
-	"\fintermediate\x18\x04 \x01(\fR\fintermediate\"^\n" +
+	"\fintermediate\x18\x04 \x01(\fR\fintermediate\x12-\n" +
+	"\x05pools\x18\x05 \x03(\v2\x17.paddock.worker.v1.PoolR\x05pools\"\x85\x01\n" +
+	"\x04Pool\x12:\n" +
+	"\bsnapshot\x18\x01 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\bsnapshot\x12+\n" +
+	"\x04size\x18\x02 \x01(\v2\x17.paddock.worker.v1.SizeR\x04size\x12\x14\n" +
+	"\x05count\x18\x03 \x01(\x05R\x05count\"^\n" +
 	"\x11SignUploadRequest\x12\x1f\n" +
 	"\vsnapshot_id\x18\x01 \x01(\tR\n" +
 	"snapshotId\x12\x12\n" +
@@ -1997,7 +2555,10 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\aCapture\x12!.paddock.worker.v1.CaptureRequest\x1a\".paddock.worker.v1.CaptureResponse\x12G\n" +
 	"\x04Stop\x12\x1e.paddock.worker.v1.StopRequest\x1a\x1f.paddock.worker.v1.StopResponse\x12T\n" +
 	"\tBuildBase\x12#.paddock.worker.v1.BuildBaseRequest\x1a\".paddock.worker.v1.CaptureResponse\x12L\n" +
-	"\tSetEgress\x12\x19.paddock.worker.v1.Egress\x1a$.paddock.worker.v1.SetEgressResponse2\xad\x04\n" +
+	"\tSetEgress\x12\x19.paddock.worker.v1.Egress\x1a$.paddock.worker.v1.SetEgressResponse2\xc7\x01\n" +
+	"\fImageService\x12Y\n" +
+	"\fResolveImage\x12 .paddock.worker.v1.RegistryImage\x1a'.paddock.worker.v1.ResolveImageResponse\x12\\\n" +
+	"\vImportImage\x12%.paddock.worker.v1.ImportImageRequest\x1a&.paddock.worker.v1.ImportImageResponse2\xad\x04\n" +
 	"\x0eControlService\x12G\n" +
 	"\x04Join\x12\x1e.paddock.worker.v1.JoinRequest\x1a\x1f.paddock.worker.v1.JoinResponse\x12V\n" +
 	"\tHeartbeat\x12#.paddock.worker.v1.HeartbeatRequest\x1a$.paddock.worker.v1.HeartbeatResponse\x12S\n" +
@@ -2020,7 +2581,7 @@ func file_fleet_workerpb_worker_proto_rawDescGZIP() []byte {
 }
 
 var file_fleet_workerpb_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_fleet_workerpb_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_fleet_workerpb_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_fleet_workerpb_worker_proto_goTypes = []any{
 	(SandboxReport_State)(0),        // 0: paddock.worker.v1.SandboxReport.State
 	(*Fault)(nil),                   // 1: paddock.worker.v1.Fault
@@ -2028,85 +2589,106 @@ var file_fleet_workerpb_worker_proto_goTypes = []any{
 	(*Size)(nil),                    // 3: paddock.worker.v1.Size
 	(*SnapshotRef)(nil),             // 4: paddock.worker.v1.SnapshotRef
 	(*StartRequest)(nil),            // 5: paddock.worker.v1.StartRequest
-	(*StartResponse)(nil),           // 6: paddock.worker.v1.StartResponse
-	(*SetPausedRequest)(nil),        // 7: paddock.worker.v1.SetPausedRequest
-	(*SetPausedResponse)(nil),       // 8: paddock.worker.v1.SetPausedResponse
-	(*CaptureRequest)(nil),          // 9: paddock.worker.v1.CaptureRequest
-	(*CaptureResponse)(nil),         // 10: paddock.worker.v1.CaptureResponse
-	(*Compat)(nil),                  // 11: paddock.worker.v1.Compat
-	(*StopRequest)(nil),             // 12: paddock.worker.v1.StopRequest
-	(*StopResponse)(nil),            // 13: paddock.worker.v1.StopResponse
-	(*BuildBaseRequest)(nil),        // 14: paddock.worker.v1.BuildBaseRequest
-	(*JoinRequest)(nil),             // 15: paddock.worker.v1.JoinRequest
-	(*JoinResponse)(nil),            // 16: paddock.worker.v1.JoinResponse
-	(*HeartbeatRequest)(nil),        // 17: paddock.worker.v1.HeartbeatRequest
-	(*SandboxReport)(nil),           // 18: paddock.worker.v1.SandboxReport
-	(*HeartbeatResponse)(nil),       // 19: paddock.worker.v1.HeartbeatResponse
-	(*SignUploadRequest)(nil),       // 20: paddock.worker.v1.SignUploadRequest
-	(*SignDownloadRequest)(nil),     // 21: paddock.worker.v1.SignDownloadRequest
-	(*SignResponse)(nil),            // 22: paddock.worker.v1.SignResponse
-	(*Egress)(nil),                  // 23: paddock.worker.v1.Egress
-	(*SetEgressResponse)(nil),       // 24: paddock.worker.v1.SetEgressResponse
-	(*ResolveSecretRequest)(nil),    // 25: paddock.worker.v1.ResolveSecretRequest
-	(*ResolveSecretResponse)(nil),   // 26: paddock.worker.v1.ResolveSecretResponse
-	(*AppendEgressLogRequest)(nil),  // 27: paddock.worker.v1.AppendEgressLogRequest
-	(*AppendEgressLogResponse)(nil), // 28: paddock.worker.v1.AppendEgressLogResponse
-	nil,                             // 29: paddock.worker.v1.StartRequest.EnvEntry
-	(*SignResponse_Object)(nil),     // 30: paddock.worker.v1.SignResponse.Object
-	nil,                             // 31: paddock.worker.v1.Egress.VersionsEntry
+	(*Startup)(nil),                 // 6: paddock.worker.v1.Startup
+	(*StartResponse)(nil),           // 7: paddock.worker.v1.StartResponse
+	(*SetPausedRequest)(nil),        // 8: paddock.worker.v1.SetPausedRequest
+	(*SetPausedResponse)(nil),       // 9: paddock.worker.v1.SetPausedResponse
+	(*CaptureRequest)(nil),          // 10: paddock.worker.v1.CaptureRequest
+	(*CaptureResponse)(nil),         // 11: paddock.worker.v1.CaptureResponse
+	(*Compat)(nil),                  // 12: paddock.worker.v1.Compat
+	(*StopRequest)(nil),             // 13: paddock.worker.v1.StopRequest
+	(*StopResponse)(nil),            // 14: paddock.worker.v1.StopResponse
+	(*BuildBaseRequest)(nil),        // 15: paddock.worker.v1.BuildBaseRequest
+	(*RegistryImage)(nil),           // 16: paddock.worker.v1.RegistryImage
+	(*ResolveImageResponse)(nil),    // 17: paddock.worker.v1.ResolveImageResponse
+	(*Upload)(nil),                  // 18: paddock.worker.v1.Upload
+	(*ImportImageRequest)(nil),      // 19: paddock.worker.v1.ImportImageRequest
+	(*ImportImageResponse)(nil),     // 20: paddock.worker.v1.ImportImageResponse
+	(*JoinRequest)(nil),             // 21: paddock.worker.v1.JoinRequest
+	(*JoinResponse)(nil),            // 22: paddock.worker.v1.JoinResponse
+	(*HeartbeatRequest)(nil),        // 23: paddock.worker.v1.HeartbeatRequest
+	(*SandboxReport)(nil),           // 24: paddock.worker.v1.SandboxReport
+	(*HeartbeatResponse)(nil),       // 25: paddock.worker.v1.HeartbeatResponse
+	(*Pool)(nil),                    // 26: paddock.worker.v1.Pool
+	(*SignUploadRequest)(nil),       // 27: paddock.worker.v1.SignUploadRequest
+	(*SignDownloadRequest)(nil),     // 28: paddock.worker.v1.SignDownloadRequest
+	(*SignResponse)(nil),            // 29: paddock.worker.v1.SignResponse
+	(*Egress)(nil),                  // 30: paddock.worker.v1.Egress
+	(*SetEgressResponse)(nil),       // 31: paddock.worker.v1.SetEgressResponse
+	(*ResolveSecretRequest)(nil),    // 32: paddock.worker.v1.ResolveSecretRequest
+	(*ResolveSecretResponse)(nil),   // 33: paddock.worker.v1.ResolveSecretResponse
+	(*AppendEgressLogRequest)(nil),  // 34: paddock.worker.v1.AppendEgressLogRequest
+	(*AppendEgressLogResponse)(nil), // 35: paddock.worker.v1.AppendEgressLogResponse
+	nil,                             // 36: paddock.worker.v1.StartRequest.EnvEntry
+	nil,                             // 37: paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntry
+	(*SignResponse_Object)(nil),     // 38: paddock.worker.v1.SignResponse.Object
+	nil,                             // 39: paddock.worker.v1.Egress.VersionsEntry
 }
 var file_fleet_workerpb_worker_proto_depIdxs = []int32{
 	2,  // 0: paddock.worker.v1.StartRequest.fence:type_name -> paddock.worker.v1.Fence
 	4,  // 1: paddock.worker.v1.StartRequest.snapshot:type_name -> paddock.worker.v1.SnapshotRef
 	3,  // 2: paddock.worker.v1.StartRequest.size:type_name -> paddock.worker.v1.Size
-	29, // 3: paddock.worker.v1.StartRequest.env:type_name -> paddock.worker.v1.StartRequest.EnvEntry
-	23, // 4: paddock.worker.v1.StartRequest.egress:type_name -> paddock.worker.v1.Egress
-	2,  // 5: paddock.worker.v1.SetPausedRequest.fence:type_name -> paddock.worker.v1.Fence
-	2,  // 6: paddock.worker.v1.CaptureRequest.fence:type_name -> paddock.worker.v1.Fence
-	4,  // 7: paddock.worker.v1.CaptureRequest.snapshot:type_name -> paddock.worker.v1.SnapshotRef
-	4,  // 8: paddock.worker.v1.CaptureRequest.parent:type_name -> paddock.worker.v1.SnapshotRef
-	11, // 9: paddock.worker.v1.CaptureResponse.compat:type_name -> paddock.worker.v1.Compat
-	2,  // 10: paddock.worker.v1.StopRequest.fence:type_name -> paddock.worker.v1.Fence
-	3,  // 11: paddock.worker.v1.BuildBaseRequest.size:type_name -> paddock.worker.v1.Size
-	4,  // 12: paddock.worker.v1.BuildBaseRequest.snapshot:type_name -> paddock.worker.v1.SnapshotRef
-	4,  // 13: paddock.worker.v1.BuildBaseRequest.parent:type_name -> paddock.worker.v1.SnapshotRef
-	11, // 14: paddock.worker.v1.HeartbeatRequest.compat:type_name -> paddock.worker.v1.Compat
-	18, // 15: paddock.worker.v1.HeartbeatRequest.sandboxes:type_name -> paddock.worker.v1.SandboxReport
-	2,  // 16: paddock.worker.v1.SandboxReport.fence:type_name -> paddock.worker.v1.Fence
-	0,  // 17: paddock.worker.v1.SandboxReport.state:type_name -> paddock.worker.v1.SandboxReport.State
-	4,  // 18: paddock.worker.v1.HeartbeatResponse.base:type_name -> paddock.worker.v1.SnapshotRef
-	23, // 19: paddock.worker.v1.HeartbeatResponse.egress:type_name -> paddock.worker.v1.Egress
-	30, // 20: paddock.worker.v1.SignResponse.objects:type_name -> paddock.worker.v1.SignResponse.Object
-	31, // 21: paddock.worker.v1.Egress.versions:type_name -> paddock.worker.v1.Egress.VersionsEntry
-	5,  // 22: paddock.worker.v1.WorkerService.Start:input_type -> paddock.worker.v1.StartRequest
-	7,  // 23: paddock.worker.v1.WorkerService.SetPaused:input_type -> paddock.worker.v1.SetPausedRequest
-	9,  // 24: paddock.worker.v1.WorkerService.Capture:input_type -> paddock.worker.v1.CaptureRequest
-	12, // 25: paddock.worker.v1.WorkerService.Stop:input_type -> paddock.worker.v1.StopRequest
-	14, // 26: paddock.worker.v1.WorkerService.BuildBase:input_type -> paddock.worker.v1.BuildBaseRequest
-	23, // 27: paddock.worker.v1.WorkerService.SetEgress:input_type -> paddock.worker.v1.Egress
-	15, // 28: paddock.worker.v1.ControlService.Join:input_type -> paddock.worker.v1.JoinRequest
-	17, // 29: paddock.worker.v1.ControlService.Heartbeat:input_type -> paddock.worker.v1.HeartbeatRequest
-	20, // 30: paddock.worker.v1.ControlService.SignUpload:input_type -> paddock.worker.v1.SignUploadRequest
-	21, // 31: paddock.worker.v1.ControlService.SignDownload:input_type -> paddock.worker.v1.SignDownloadRequest
-	25, // 32: paddock.worker.v1.ControlService.ResolveSecret:input_type -> paddock.worker.v1.ResolveSecretRequest
-	27, // 33: paddock.worker.v1.ControlService.AppendEgressLog:input_type -> paddock.worker.v1.AppendEgressLogRequest
-	6,  // 34: paddock.worker.v1.WorkerService.Start:output_type -> paddock.worker.v1.StartResponse
-	8,  // 35: paddock.worker.v1.WorkerService.SetPaused:output_type -> paddock.worker.v1.SetPausedResponse
-	10, // 36: paddock.worker.v1.WorkerService.Capture:output_type -> paddock.worker.v1.CaptureResponse
-	13, // 37: paddock.worker.v1.WorkerService.Stop:output_type -> paddock.worker.v1.StopResponse
-	10, // 38: paddock.worker.v1.WorkerService.BuildBase:output_type -> paddock.worker.v1.CaptureResponse
-	24, // 39: paddock.worker.v1.WorkerService.SetEgress:output_type -> paddock.worker.v1.SetEgressResponse
-	16, // 40: paddock.worker.v1.ControlService.Join:output_type -> paddock.worker.v1.JoinResponse
-	19, // 41: paddock.worker.v1.ControlService.Heartbeat:output_type -> paddock.worker.v1.HeartbeatResponse
-	22, // 42: paddock.worker.v1.ControlService.SignUpload:output_type -> paddock.worker.v1.SignResponse
-	22, // 43: paddock.worker.v1.ControlService.SignDownload:output_type -> paddock.worker.v1.SignResponse
-	26, // 44: paddock.worker.v1.ControlService.ResolveSecret:output_type -> paddock.worker.v1.ResolveSecretResponse
-	28, // 45: paddock.worker.v1.ControlService.AppendEgressLog:output_type -> paddock.worker.v1.AppendEgressLogResponse
-	34, // [34:46] is the sub-list for method output_type
-	22, // [22:34] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	36, // 3: paddock.worker.v1.StartRequest.env:type_name -> paddock.worker.v1.StartRequest.EnvEntry
+	30, // 4: paddock.worker.v1.StartRequest.egress:type_name -> paddock.worker.v1.Egress
+	6,  // 5: paddock.worker.v1.StartRequest.startup:type_name -> paddock.worker.v1.Startup
+	2,  // 6: paddock.worker.v1.SetPausedRequest.fence:type_name -> paddock.worker.v1.Fence
+	2,  // 7: paddock.worker.v1.CaptureRequest.fence:type_name -> paddock.worker.v1.Fence
+	4,  // 8: paddock.worker.v1.CaptureRequest.snapshot:type_name -> paddock.worker.v1.SnapshotRef
+	4,  // 9: paddock.worker.v1.CaptureRequest.parent:type_name -> paddock.worker.v1.SnapshotRef
+	12, // 10: paddock.worker.v1.CaptureResponse.compat:type_name -> paddock.worker.v1.Compat
+	2,  // 11: paddock.worker.v1.StopRequest.fence:type_name -> paddock.worker.v1.Fence
+	3,  // 12: paddock.worker.v1.BuildBaseRequest.size:type_name -> paddock.worker.v1.Size
+	4,  // 13: paddock.worker.v1.BuildBaseRequest.snapshot:type_name -> paddock.worker.v1.SnapshotRef
+	4,  // 14: paddock.worker.v1.BuildBaseRequest.parent:type_name -> paddock.worker.v1.SnapshotRef
+	16, // 15: paddock.worker.v1.ImportImageRequest.image:type_name -> paddock.worker.v1.RegistryImage
+	18, // 16: paddock.worker.v1.ImportImageRequest.archive:type_name -> paddock.worker.v1.Upload
+	4,  // 17: paddock.worker.v1.ImportImageRequest.snapshot:type_name -> paddock.worker.v1.SnapshotRef
+	11, // 18: paddock.worker.v1.ImportImageResponse.upload:type_name -> paddock.worker.v1.CaptureResponse
+	12, // 19: paddock.worker.v1.HeartbeatRequest.compat:type_name -> paddock.worker.v1.Compat
+	24, // 20: paddock.worker.v1.HeartbeatRequest.sandboxes:type_name -> paddock.worker.v1.SandboxReport
+	37, // 21: paddock.worker.v1.HeartbeatRequest.platform_pools:type_name -> paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntry
+	2,  // 22: paddock.worker.v1.SandboxReport.fence:type_name -> paddock.worker.v1.Fence
+	0,  // 23: paddock.worker.v1.SandboxReport.state:type_name -> paddock.worker.v1.SandboxReport.State
+	4,  // 24: paddock.worker.v1.HeartbeatResponse.base:type_name -> paddock.worker.v1.SnapshotRef
+	30, // 25: paddock.worker.v1.HeartbeatResponse.egress:type_name -> paddock.worker.v1.Egress
+	26, // 26: paddock.worker.v1.HeartbeatResponse.pools:type_name -> paddock.worker.v1.Pool
+	4,  // 27: paddock.worker.v1.Pool.snapshot:type_name -> paddock.worker.v1.SnapshotRef
+	3,  // 28: paddock.worker.v1.Pool.size:type_name -> paddock.worker.v1.Size
+	38, // 29: paddock.worker.v1.SignResponse.objects:type_name -> paddock.worker.v1.SignResponse.Object
+	39, // 30: paddock.worker.v1.Egress.versions:type_name -> paddock.worker.v1.Egress.VersionsEntry
+	5,  // 31: paddock.worker.v1.WorkerService.Start:input_type -> paddock.worker.v1.StartRequest
+	8,  // 32: paddock.worker.v1.WorkerService.SetPaused:input_type -> paddock.worker.v1.SetPausedRequest
+	10, // 33: paddock.worker.v1.WorkerService.Capture:input_type -> paddock.worker.v1.CaptureRequest
+	13, // 34: paddock.worker.v1.WorkerService.Stop:input_type -> paddock.worker.v1.StopRequest
+	15, // 35: paddock.worker.v1.WorkerService.BuildBase:input_type -> paddock.worker.v1.BuildBaseRequest
+	30, // 36: paddock.worker.v1.WorkerService.SetEgress:input_type -> paddock.worker.v1.Egress
+	16, // 37: paddock.worker.v1.ImageService.ResolveImage:input_type -> paddock.worker.v1.RegistryImage
+	19, // 38: paddock.worker.v1.ImageService.ImportImage:input_type -> paddock.worker.v1.ImportImageRequest
+	21, // 39: paddock.worker.v1.ControlService.Join:input_type -> paddock.worker.v1.JoinRequest
+	23, // 40: paddock.worker.v1.ControlService.Heartbeat:input_type -> paddock.worker.v1.HeartbeatRequest
+	27, // 41: paddock.worker.v1.ControlService.SignUpload:input_type -> paddock.worker.v1.SignUploadRequest
+	28, // 42: paddock.worker.v1.ControlService.SignDownload:input_type -> paddock.worker.v1.SignDownloadRequest
+	32, // 43: paddock.worker.v1.ControlService.ResolveSecret:input_type -> paddock.worker.v1.ResolveSecretRequest
+	34, // 44: paddock.worker.v1.ControlService.AppendEgressLog:input_type -> paddock.worker.v1.AppendEgressLogRequest
+	7,  // 45: paddock.worker.v1.WorkerService.Start:output_type -> paddock.worker.v1.StartResponse
+	9,  // 46: paddock.worker.v1.WorkerService.SetPaused:output_type -> paddock.worker.v1.SetPausedResponse
+	11, // 47: paddock.worker.v1.WorkerService.Capture:output_type -> paddock.worker.v1.CaptureResponse
+	14, // 48: paddock.worker.v1.WorkerService.Stop:output_type -> paddock.worker.v1.StopResponse
+	11, // 49: paddock.worker.v1.WorkerService.BuildBase:output_type -> paddock.worker.v1.CaptureResponse
+	31, // 50: paddock.worker.v1.WorkerService.SetEgress:output_type -> paddock.worker.v1.SetEgressResponse
+	17, // 51: paddock.worker.v1.ImageService.ResolveImage:output_type -> paddock.worker.v1.ResolveImageResponse
+	20, // 52: paddock.worker.v1.ImageService.ImportImage:output_type -> paddock.worker.v1.ImportImageResponse
+	22, // 53: paddock.worker.v1.ControlService.Join:output_type -> paddock.worker.v1.JoinResponse
+	25, // 54: paddock.worker.v1.ControlService.Heartbeat:output_type -> paddock.worker.v1.HeartbeatResponse
+	29, // 55: paddock.worker.v1.ControlService.SignUpload:output_type -> paddock.worker.v1.SignResponse
+	29, // 56: paddock.worker.v1.ControlService.SignDownload:output_type -> paddock.worker.v1.SignResponse
+	33, // 57: paddock.worker.v1.ControlService.ResolveSecret:output_type -> paddock.worker.v1.ResolveSecretResponse
+	35, // 58: paddock.worker.v1.ControlService.AppendEgressLog:output_type -> paddock.worker.v1.AppendEgressLogResponse
+	45, // [45:59] is the sub-list for method output_type
+	31, // [31:45] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_fleet_workerpb_worker_proto_init() }
@@ -2114,16 +2696,20 @@ func file_fleet_workerpb_worker_proto_init() {
 	if File_fleet_workerpb_worker_proto != nil {
 		return
 	}
-	file_fleet_workerpb_worker_proto_msgTypes[25].OneofWrappers = []any{}
+	file_fleet_workerpb_worker_proto_msgTypes[18].OneofWrappers = []any{
+		(*ImportImageRequest_Image)(nil),
+		(*ImportImageRequest_Archive)(nil),
+	}
+	file_fleet_workerpb_worker_proto_msgTypes[32].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fleet_workerpb_worker_proto_rawDesc), len(file_fleet_workerpb_worker_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   31,
+			NumMessages:   39,
 			NumExtensions: 0,
-			NumServices:   2,
+			NumServices:   3,
 		},
 		GoTypes:           file_fleet_workerpb_worker_proto_goTypes,
 		DependencyIndexes: file_fleet_workerpb_worker_proto_depIdxs,

@@ -9,7 +9,7 @@ import (
 
 const (
 	buildPeriod = 500 * time.Millisecond
-	poolPeriod = 2 * time.Second
+	poolPeriod  = 2 * time.Second
 )
 
 func (s *Server) newTemplates(ServerOptions) *templates.Service {

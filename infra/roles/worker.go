@@ -49,7 +49,7 @@ type WorkerOptions struct {
 
 	Pool           int
 	TemplatePools  map[string]int // for the platform's other templates, which are then made at once
-	MemoryMiB      int64 // 0 is most of the host's
+	MemoryMiB      int64          // 0 is most of the host's
 	DiskFloorMiB   int64
 	DiskOvercommit float64
 	CacheMiB       int64
