@@ -5,6 +5,7 @@ import (
 	"maps"
 
 	"paddock/fleet/templates"
+	"paddock/fleet/templates/startup"
 	"paddock/fleet/workerpb"
 	"paddock/tenants/id"
 )
@@ -15,11 +16,11 @@ const originName = "=origin"
 
 // origin is what a sandbox keeps of its template, which may be deleted before it.
 type origin struct {
-	Version int      `json:"version"`
-	Build   id.Build `json:"build,omitzero"`
-	User    string   `json:"user,omitzero"`
-	Workdir string   `json:"workdir,omitzero"`
-	Start   string   `json:"start,omitzero"`
+	Version int              `json:"version"`
+	Build   id.Build         `json:"build,omitzero"`
+	User    string           `json:"user,omitzero"`
+	Workdir string           `json:"workdir,omitzero"`
+	Startup startup.Commands `json:"startup,omitzero"`
 }
 
 // inherit lays the sandbox's variables over its template's, and records its origin.
@@ -33,7 +34,7 @@ func (sb *Sandbox) inherit(from templates.Selection) error {
 	if err := CheckEnv(env); err != nil {
 		return err
 	}
-	env[originName] = string(encode(origin{Version: 1, Build: from.Build, User: from.Config.User, Workdir: from.Config.Workdir, Start: from.Config.Start}))
+	env[originName] = string(encode(origin{Version: 1, Build: from.Build, User: from.Config.User, Workdir: from.Config.Workdir, Startup: from.Config.Startup}))
 	sb.env = env
 	return nil
 }
@@ -51,8 +52,8 @@ func (sb *Sandbox) environment() (env map[string]string, from origin) {
 }
 
 func (o origin) startup() *workerpb.Startup {
-	if o == (origin{}) {
+	if o.Version == 0 {
 		return nil
 	}
-	return &workerpb.Startup{User: o.User, Workdir: o.Workdir, Command: o.Start}
+	return &workerpb.Startup{User: o.User, Workdir: o.Workdir, Command: o.Startup.Start, CommandUser: o.Startup.User, CommandWorkdir: o.Startup.Workdir}
 }

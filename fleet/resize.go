@@ -99,7 +99,7 @@ func (s *Service) bootBuild(ctx context.Context, node nodes.Node, sb *Sandbox, f
 	if err != nil {
 		return err
 	}
-	commands := from.Config.Commands()
+	commands := from.Config.Startup
 	if err = commands.Launch(ctx, guest.Agent); err == nil {
 		err = commands.Await(ctx, guest.Agent)
 	}

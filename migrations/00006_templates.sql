@@ -28,7 +28,7 @@ CREATE TABLE builds (
     memory_mib        integer NOT NULL,
     disk_mib          integer NOT NULL,
     caller            jsonb NOT NULL,
-    -- The recipe, with its format's version.
+    -- The recipe, with its format's version, until the build ends.
     plan              jsonb,
     -- Equal for builds that would make the same thing.
     fingerprint       text NOT NULL DEFAULT '',
@@ -87,10 +87,10 @@ CREATE TABLE build_cache (
     key           text NOT NULL,
     -- The template that used it last, with which it is deleted.
     template_id   text NOT NULL REFERENCES templates ON DELETE CASCADE,
-    made_build_id text NOT NULL,
     snapshot_id   text NOT NULL REFERENCES snapshots,
     -- An image's own settings.
     config        jsonb NOT NULL,
+    made_at       timestamptz NOT NULL DEFAULT now(),
     used_at       timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (tenant_id, key)
 );

@@ -21,6 +21,8 @@ type Identity struct {
 	Hostname string
 	// Env replaces the environment that processes start with. Nil leaves it.
 	Env map[string]string
+	// Defaults replaces the user and folder of the calls that name none. Nil leaves them.
+	Defaults *guestpb.Defaults
 	// Restored drops the connections that the guest had in its snapshot. Set it on
 	// the first call after a Restore, and not while connections are in use.
 	Restored bool
@@ -34,6 +36,7 @@ func (m *Machine) Prepare(ctx context.Context, identity Identity) error {
 	request := &guestpb.PrepareRequest{
 		Entropy:         make([]byte, entropyBytes),
 		Hostname:        identity.Hostname,
+		Defaults:        identity.Defaults,
 		DropConnections: identity.Restored,
 	}
 	rand.Read(request.Entropy)

@@ -34,12 +34,12 @@ func newCreateCommand() *cobra.Command {
 // addCreateFlags adds what a new sandbox can be given, but for its time settings.
 func addCreateFlags(flags *pflag.FlagSet) *wire.CreateSandbox {
 	create := &wire.CreateSandbox{Env: pairs{}, Labels: pairs{}}
-	flags.StringVarP(&create.Template, "template", "t", "", "the template (default base)")
+	flags.StringVarP(&create.Template, "template", "t", "", "the template, as NAME, NAME:TAG or a build's ID (default base)")
 	flags.StringVar(&create.CheckpointID, "checkpoint", "", "start from the checkpoint with this `ID`, in place of a template")
 	flags.BoolVar(&create.FromDisk, "from-disk", false, "boot from the checkpoint's disk alone, without its memory")
-	flags.Var(optional(&create.VCPUs, "int", strconv.Atoi), "vcpus", "virtual CPUs (default 1)")
-	flags.Var(optional(&create.MemoryMiB, "int", strconv.Atoi), "memory-mib", "memory in MiB (default 512)")
-	flags.Var(optional(&create.DiskMiB, "int", strconv.Atoi), "disk-mib", "disk in MiB (default 4096)")
+	flags.Var(optional(&create.VCPUs, "int", strconv.Atoi), "vcpus", "virtual CPUs (default: the template's; 1 for base)")
+	flags.Var(optional(&create.MemoryMiB, "int", strconv.Atoi), "memory-mib", "memory in MiB (default: the template's; 512 for base)")
+	flags.Var(optional(&create.DiskMiB, "int", strconv.Atoi), "disk-mib", "disk in MiB (default: the template's; 4096 for base)")
 	flags.VarP(pairs(create.Env), "env", "e", "a variable for every process; repeatable")
 	flags.VarP(pairs(create.Labels), "label", "l", "a label; repeatable")
 	flags.StringVar(&create.Subject, "subject", "", "your end user that the sandbox belongs to")

@@ -24,6 +24,7 @@ func workerFlags(flags *pflag.FlagSet, o *roles.WorkerOptions) {
 	hostFlags(flags, o)
 	flags.StringArrayVar(&o.PackageHosts, "egress-package-host", nil, "a further `HOST` for the built-in profile packages; repeatable")
 	flags.IntVar(&o.Pool, "pool", o.Pool, "how many VMs to keep ready")
+	flags.StringToIntVar(&o.TemplatePools, "template-pool", nil, "make another of the platform's templates now, and keep VMs of it ready: `NAME=N`; repeatable")
 	flags.Int64Var(&o.MemoryMiB, "memory-mib", 0, "memory for VMs (default: all but 2 GiB or a quarter, whichever is less)")
 	flags.IntVar(&o.Volume.ImageGiB, "volume-gib", volume.DefaultImageGiB, "the size of a new btrfs image, which takes only the space in use")
 	flags.Float64Var(&o.DiskOvercommit, "disk-overcommit", o.DiskOvercommit, "how many times the volume's size sandboxes may reserve")

@@ -49,9 +49,11 @@ func (s *Service) SetSettings(ctx context.Context, caller tenants.Caller, change
 	return settings, s.Fleet.EnforceEgress(ctx, caller.Tenant, "", "")
 }
 
+const actionPutSecret = "secret.put"
+
 // PutSecret stores a secret, or its next version.
 func (s *Service) PutSecret(ctx context.Context, caller tenants.Caller, name string, spec values.Spec) (secret values.Secret, err error) {
-	if spec.Scope, err = s.complete(ctx, caller, "secret.put", name, spec.Scope); err != nil {
+	if spec.Scope, err = s.complete(ctx, caller, actionPutSecret, name, spec.Scope); err != nil {
 		return secret, err
 	}
 	if secret, err = s.Secrets.Put(ctx, caller, name, spec); err != nil {
@@ -86,8 +88,11 @@ func (s *Service) complete(ctx context.Context, caller tenants.Caller, action, t
 	if err := s.Audit.Require(ctx, caller, tenants.SecretsWrite, action, target); err != nil {
 		return scope, err
 	}
-	if _, err := templates.Resolve(scope.Template); err != nil {
-		return scope, s.Audit.Refused(ctx, caller, action, target, err)
+	// A deleted template's secrets can still be listed and deleted.
+	if scope.Template != "" && (action == actionPutSecret || templates.CheckName(scope.Template) != nil) {
+		if err := templates.RequireName(ctx, s.DB, caller.Tenant, scope.Template); err != nil {
+			return scope, s.Audit.Refused(ctx, caller, action, target, err)
+		}
 	}
 	if scope.Sandbox == "" {
 		return scope, nil

@@ -29,15 +29,9 @@ type Config struct {
 	Env     map[string]string `json:"env,omitzero"`
 	User    string            `json:"user,omitzero"`
 	Workdir string            `json:"workdir,omitzero"`
-	Start   string            `json:"start,omitzero"`
-	Ready   string            `json:"ready,omitzero"`
-	// EgressProfile is the build's, under which Start runs again at another size.
+	Startup startup.Commands  `json:"startup,omitzero"`
+	// EgressProfile is the build's, under which Startup runs again at another size.
 	EgressProfile string `json:"egress_profile,omitzero"`
-}
-
-// Commands returns the start command and the readiness check.
-func (c Config) Commands() startup.Commands {
-	return startup.Commands{Start: c.Start, Ready: c.Ready, User: c.User, Workdir: c.Workdir}
 }
 
 // Selection is what a reference means at one moment.
@@ -64,7 +58,7 @@ func Platform(name string) (Selection, bool) {
 		return Selection{Name: Base, Size: workerpb.BaseSize}, true
 	}
 	t, ok := platform.Find(name)
-	return Selection{Name: name, Size: t.Size, Config: Config{Env: t.Env, User: t.User, Start: t.Start, Ready: t.Ready}}, ok
+	return Selection{Name: name, Size: t.Size, Config: Config{Env: t.Env, Startup: startup.Commands{Start: t.Start, Ready: t.Ready, User: t.User}}}, ok
 }
 
 // Select resolves a reference, which is base if empty, within a tenant's
@@ -141,12 +135,4 @@ func RequireName(ctx context.Context, database *db.DB, tenant id.Tenant, name st
 		return ErrMissing(name)
 	}
 	return err
-}
-
-// Resolve returns the platform's template that a request means by name, which may be empty.
-func Resolve(name string) (string, error) {
-	if _, ok := Platform(cmp.Or(name, Base)); !ok {
-		return "", ErrMissing(name)
-	}
-	return cmp.Or(name, Base), nil
 }

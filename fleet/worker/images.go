@@ -34,7 +34,8 @@ func (w *Worker) ResolveImage(ctx context.Context, request *workerpb.RegistryIma
 			return err
 		}
 		reply.Digest, reply.Pinned = image.Digest, image.Pinned
-		return image.Close()
+		image.Close()
+		return nil
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"paddock/tenants/fault"
+	"paddock/vm/guestpb"
 )
 
 const recordVersion = 1
@@ -27,12 +28,22 @@ type record struct {
 	// Unprepared marks a VM that has yet to get its identity.
 	Unprepared bool              `json:"unprepared,omitzero"`
 	Env        map[string]string `json:"env,omitzero"`
+	User       string            `json:"user,omitzero"`
+	Workdir    string            `json:"workdir,omitzero"`
 
 	// Gone says why the VM ended by itself.
 	Gone *fault.Error `json:"gone,omitzero"`
 	// StartFailure is the answer to a Start with this Seq. A repeat must get it
 	// too, or it could succeed after the first has been recorded as failed.
 	StartFailure *fault.Error `json:"start_failure,omitzero"`
+}
+
+// defaults returns the template's user and folder, or nil if it names neither.
+func (r record) defaults() *guestpb.Defaults {
+	if r.User+r.Workdir == "" {
+		return nil
+	}
+	return &guestpb.Defaults{User: r.User, Cwd: r.Workdir}
 }
 
 // recordStore is a folder with a file for each sandbox. A write is atomic but

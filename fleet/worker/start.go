@@ -47,6 +47,7 @@ func (w *Worker) start(ctx context.Context, sb *sandbox, request *workerpb.Start
 	w.egress.set(request.GetEgress())
 	defer w.pool.yield(request.GetSize().VM())()
 	next := state{record: record{Seq: sb.state.Seq, StartedSeq: sb.state.Seq, Unprepared: true, Env: request.GetEnv()}}
+	next.User, next.Workdir = request.GetStartup().GetUser(), request.GetStartup().GetWorkdir()
 
 	if !request.GetPaused() && !request.GetFromDisk() {
 		next.FromPool = w.startPooled(ctx, sb, request.GetSnapshot().GetId(), &next)
@@ -81,7 +82,7 @@ func (w *Worker) start(ctx context.Context, sb *sandbox, request *workerpb.Start
 
 // restartService runs a template's start command after a boot. The sandbox is of use even if that fails.
 func (w *Worker) restartService(ctx context.Context, sb *sandbox, machine *vm.Machine, s *workerpb.Startup) {
-	commands := startup.Commands{Start: s.GetCommand(), User: s.GetUser(), Workdir: s.GetWorkdir()}
+	commands := startup.Commands{Start: s.GetCommand(), User: s.GetCommandUser(), Workdir: s.GetCommandWorkdir()}
 	if err := commands.Launch(ctx, machine.Agent()); err != nil {
 		w.log.Info("a template's start command could not be run again", "sandbox", sb.id, "error", err)
 	}
@@ -150,7 +151,7 @@ func (w *Worker) resume(ctx context.Context, sb *sandbox, s *state, restored boo
 	}
 	if !s.Unprepared {
 		w.catchUp(ctx, sb, *s)
-	} else if err := s.machine.Prepare(ctx, vm.Identity{Hostname: sb.id, Env: sb.gate.env(s.Env), Restored: restored}); err != nil {
+	} else if err := s.machine.Prepare(ctx, vm.Identity{Hostname: sb.id, Env: sb.gate.env(s.Env), Defaults: s.defaults(), Restored: restored}); err != nil {
 		return err
 	}
 	s.Paused, s.PausedForDisk, s.Unprepared = false, false, false

@@ -439,9 +439,11 @@ type Startup struct {
 	User    string `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
 	Workdir string `protobuf:"bytes,2,opt,name=workdir,proto3" json:"workdir,omitempty"`
 	// Run after a boot from disk. A snapshot's memory has it running already.
-	Command       string `protobuf:"bytes,3,opt,name=command,proto3" json:"command,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Command        string `protobuf:"bytes,3,opt,name=command,proto3" json:"command,omitempty"`
+	CommandUser    string `protobuf:"bytes,4,opt,name=command_user,json=commandUser,proto3" json:"command_user,omitempty"`
+	CommandWorkdir string `protobuf:"bytes,5,opt,name=command_workdir,json=commandWorkdir,proto3" json:"command_workdir,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Startup) Reset() {
@@ -491,6 +493,20 @@ func (x *Startup) GetWorkdir() string {
 func (x *Startup) GetCommand() string {
 	if x != nil {
 		return x.Command
+	}
+	return ""
+}
+
+func (x *Startup) GetCommandUser() string {
+	if x != nil {
+		return x.CommandUser
+	}
+	return ""
+}
+
+func (x *Startup) GetCommandWorkdir() string {
+	if x != nil {
+		return x.CommandWorkdir
 	}
 	return ""
 }
@@ -2396,11 +2412,13 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\astartup\x18\b \x01(\v2\x1a.paddock.worker.v1.StartupR\astartup\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"Q\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x9d\x01\n" +
 	"\aStartup\x12\x12\n" +
 	"\x04user\x18\x01 \x01(\tR\x04user\x12\x18\n" +
 	"\aworkdir\x18\x02 \x01(\tR\aworkdir\x12\x18\n" +
-	"\acommand\x18\x03 \x01(\tR\acommand\",\n" +
+	"\acommand\x18\x03 \x01(\tR\acommand\x12!\n" +
+	"\fcommand_user\x18\x04 \x01(\tR\vcommandUser\x12'\n" +
+	"\x0fcommand_workdir\x18\x05 \x01(\tR\x0ecommandWorkdir\",\n" +
 	"\rStartResponse\x12\x1b\n" +
 	"\tfrom_pool\x18\x01 \x01(\bR\bfromPool\"Z\n" +
 	"\x10SetPausedRequest\x12.\n" +

@@ -34,9 +34,14 @@ const (
 )
 
 // Commands are a template's, in a shell's language. Either may be empty.
+// They are stored, so the JSON names never change.
 type Commands struct {
-	Start, Ready  string
-	User, Workdir string
+	Start   string `json:"start,omitzero"`
+	Ready   string `json:"ready,omitzero"`
+	User    string `json:"user,omitzero"`
+	Workdir string `json:"workdir,omitzero"`
+	// Env is laid over the sandbox's variables.
+	Env map[string]string `json:"-"`
 }
 
 // Launch leaves the start command running apart from the process that began it,
@@ -112,7 +117,7 @@ func tail(ctx context.Context, agent *guestclient.Client, path string) []byte {
 // run returns a command's exit code and the end of its output.
 func (c Commands) run(ctx context.Context, agent *guestclient.Client, command string, timeout time.Duration) (code int32, output []byte, err error) {
 	events, err := agent.Run(ctx, &guestpb.StartRequest{
-		Id: "startup-" + rand.Text(), Command: command, User: c.User, Cwd: c.Workdir, TimeoutMs: uint64(timeout.Milliseconds()),
+		Id: "startup-" + rand.Text(), Command: command, User: c.User, Cwd: c.Workdir, Env: c.Env, TimeoutMs: uint64(timeout.Milliseconds()),
 	})
 	if err != nil {
 		return 0, nil, err

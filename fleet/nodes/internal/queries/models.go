@@ -26,4 +26,5 @@ type Node struct {
 	Pooled            int32
 	SeenAt            time.Time
 	PackageHosts      []string
+	Pools             []string
 }

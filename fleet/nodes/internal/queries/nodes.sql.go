@@ -13,7 +13,7 @@ import (
 )
 
 const get = `-- name: Get :one
-SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1
+SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1
 `
 
 type GetRow struct {
@@ -40,13 +40,14 @@ func (q *Queries) Get(ctx context.Context, argID id.Node) (GetRow, error) {
 		&i.Node.Pooled,
 		&i.Node.SeenAt,
 		&i.Node.PackageHosts,
+		&i.Node.Pools,
 		&i.Silence,
 	)
 	return i, err
 }
 
 const list = `-- name: List :many
-SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, (now() - seen_at)::interval AS silence FROM nodes ORDER BY id
+SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, (now() - seen_at)::interval AS silence FROM nodes ORDER BY id
 `
 
 type ListRow struct {
@@ -79,6 +80,7 @@ func (q *Queries) List(ctx context.Context) ([]ListRow, error) {
 			&i.Node.Pooled,
 			&i.Node.SeenAt,
 			&i.Node.PackageHosts,
+			&i.Node.Pools,
 			&i.Silence,
 		); err != nil {
 			return nil, err
@@ -110,13 +112,13 @@ func (q *Queries) Release(ctx context.Context, arg ReleaseParams) error {
 }
 
 const report = `-- name: Report :exec
-INSERT INTO nodes (id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, package_hosts, seen_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, now())
+INSERT INTO nodes (id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, package_hosts, pools, seen_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, now())
 ON CONFLICT (id) DO UPDATE SET
     address = excluded.address, compat = excluded.compat, host_kernel = excluded.host_kernel,
     base_build = excluded.base_build, vcpus = excluded.vcpus, memory_mib = excluded.memory_mib,
     disk_mib = excluded.disk_mib, overhead_mib = excluded.overhead_mib, disk_low = excluded.disk_low,
-    pooled = excluded.pooled, package_hosts = excluded.package_hosts, seen_at = excluded.seen_at
+    pooled = excluded.pooled, package_hosts = excluded.package_hosts, pools = excluded.pools, seen_at = excluded.seen_at
 `
 
 type ReportParams struct {
@@ -132,6 +134,7 @@ type ReportParams struct {
 	DiskLow      bool
 	Pooled       int32
 	PackageHosts []string
+	Pools        []string
 }
 
 func (q *Queries) Report(ctx context.Context, arg ReportParams) error {
@@ -148,13 +151,14 @@ func (q *Queries) Report(ctx context.Context, arg ReportParams) error {
 		arg.DiskLow,
 		arg.Pooled,
 		arg.PackageHosts,
+		arg.Pools,
 	)
 	return err
 }
 
 const reserve = `-- name: Reserve :one
 WITH best AS (
-    SELECT c.id, c.base_build, c.overhead_mib,
+    SELECT c.id, c.base_build, c.compat, c.overhead_mib,
            $1::bigint * ($2::bigint + c.overhead_mib) AS more_memory,
            $1::bigint * $3::bigint AS more_disk
     FROM nodes c
@@ -166,8 +170,10 @@ WITH best AS (
       AND c.reserved_memory_mib + $1::bigint * ($2::bigint + c.overhead_mib) <= c.memory_mib
       AND c.reserved_disk_mib + $1::bigint * $3::bigint <= c.disk_mib
     ORDER BY c.id = $8::text DESC,
-             c.host_kernel = $9::text DESC,
-             ($10::boolean AND c.pooled > 0) DESC,
+             $9::text = ANY (c.pools) DESC,
+             c.compat = $10::text DESC,
+             c.host_kernel = $11::text DESC,
+             ($12::boolean AND c.pooled > 0) DESC,
              c.reserved_memory_mib::float8 / greatest(c.memory_mib, 1)
     LIMIT 1
 ), updated AS (
@@ -177,25 +183,28 @@ WITH best AS (
     WHERE n.id = best.id AND n.reserved_memory_mib + best.more_memory <= n.memory_mib AND n.reserved_disk_mib + best.more_disk <= n.disk_mib
     RETURNING n.id
 )
-SELECT best.id, best.base_build, best.overhead_mib, EXISTS (SELECT FROM updated) AS reserved FROM best
+SELECT best.id, best.base_build, best.compat, best.overhead_mib, EXISTS (SELECT FROM updated) AS reserved FROM best
 `
 
 type ReserveParams struct {
-	Count        int64
-	MemoryMib    int64
-	DiskMib      int64
-	LeaseSeconds float64
-	Compat       string
-	OnlyNode     string
-	Vcpus        int64
-	PreferNode   string
-	HostKernel   string
-	WantsPool    bool
+	Count            int64
+	MemoryMib        int64
+	DiskMib          int64
+	LeaseSeconds     float64
+	Compat           string
+	OnlyNode         string
+	Vcpus            int64
+	PreferNode       string
+	TemplateSnapshot string
+	PreferCompat     string
+	HostKernel       string
+	WantsPool        bool
 }
 
 type ReserveRow struct {
 	ID          string
 	BaseBuild   string
+	Compat      string
 	OverheadMib int32
 	Reserved    bool
 }
@@ -212,6 +221,8 @@ func (q *Queries) Reserve(ctx context.Context, arg ReserveParams) (ReserveRow, e
 		arg.OnlyNode,
 		arg.Vcpus,
 		arg.PreferNode,
+		arg.TemplateSnapshot,
+		arg.PreferCompat,
 		arg.HostKernel,
 		arg.WantsPool,
 	)
@@ -219,6 +230,7 @@ func (q *Queries) Reserve(ctx context.Context, arg ReserveParams) (ReserveRow, e
 	err := row.Scan(
 		&i.ID,
 		&i.BaseBuild,
+		&i.Compat,
 		&i.OverheadMib,
 		&i.Reserved,
 	)

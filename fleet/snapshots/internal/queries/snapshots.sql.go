@@ -222,6 +222,7 @@ UPDATE bucket_objects SET delete_after = now() + make_interval(secs => $1::float
 WHERE name IN (
     SELECT o.name FROM bucket_objects o
     WHERE o.delete_after IS NULL AND NOT EXISTS (SELECT FROM citations c WHERE c.name = o.name)
+      AND NOT EXISTS (SELECT FROM upload_parts p WHERE p.name = o.name)
     LIMIT $2 FOR UPDATE SKIP LOCKED)
 `
 
@@ -256,6 +257,35 @@ func (q *Queries) NodeMayRead(ctx context.Context, arg NodeMayReadParams) (bool,
 	return exists, err
 }
 
+const parts = `-- name: Parts :many
+SELECT name FROM upload_parts WHERE upload_id = $1 AND tenant_id = $2 ORDER BY n
+`
+
+type PartsParams struct {
+	UploadID string
+	TenantID id.Tenant
+}
+
+func (q *Queries) Parts(ctx context.Context, arg PartsParams) ([]string, error) {
+	rows, err := q.db.Query(ctx, parts, arg.UploadID, arg.TenantID)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []string
+	for rows.Next() {
+		var name string
+		if err := rows.Scan(&name); err != nil {
+			return nil, err
+		}
+		items = append(items, name)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const register = `-- name: Register :exec
 WITH objects AS (
     INSERT INTO bucket_objects (name, bucket) SELECT unnest($2::text[]), $3 RETURNING name
@@ -272,6 +302,31 @@ type RegisterParams struct {
 
 func (q *Queries) Register(ctx context.Context, arg RegisterParams) error {
 	_, err := q.db.Exec(ctx, register, arg.ID, arg.Names, arg.Bucket)
+	return err
+}
+
+const registerPart = `-- name: RegisterPart :exec
+WITH object AS (INSERT INTO bucket_objects (name, bucket) VALUES ($4, $5) RETURNING name)
+INSERT INTO upload_parts (upload_id, n, tenant_id, name)
+SELECT $1::text, $2::integer, $3::text, object.name FROM object
+`
+
+type RegisterPartParams struct {
+	Upload string
+	N      int32
+	Tenant string
+	Name   string
+	Bucket string
+}
+
+func (q *Queries) RegisterPart(ctx context.Context, arg RegisterPartParams) error {
+	_, err := q.db.Exec(ctx, registerPart,
+		arg.Upload,
+		arg.N,
+		arg.Tenant,
+		arg.Name,
+		arg.Bucket,
+	)
 	return err
 }
 

@@ -34,8 +34,33 @@ func (q *Queries) Find(ctx context.Context, arg FindParams) (id.Snapshot, error)
 	return snapshot_id, err
 }
 
+const findBoot = `-- name: FindBoot :one
+SELECT snapshot_id FROM build_boots WHERE build_id = $1 AND compat = $2 AND vcpus = $3 AND memory_mib = $4 AND disk_mib = $5 FOR KEY SHARE
+`
+
+type FindBootParams struct {
+	BuildID   id.Build
+	Compat    string
+	Vcpus     int32
+	MemoryMib int32
+	DiskMib   int32
+}
+
+func (q *Queries) FindBoot(ctx context.Context, arg FindBootParams) (id.Snapshot, error) {
+	row := q.db.QueryRow(ctx, findBoot,
+		arg.BuildID,
+		arg.Compat,
+		arg.Vcpus,
+		arg.MemoryMib,
+		arg.DiskMib,
+	)
+	var snapshot_id id.Snapshot
+	err := row.Scan(&snapshot_id)
+	return snapshot_id, err
+}
+
 const insert = `-- name: Insert :exec
-INSERT INTO base_snapshots (base_build, vcpus, memory_mib, disk_mib, snapshot_id) VALUES ($1, $2, $3, $4, $5)
+INSERT INTO base_snapshots (base_build, vcpus, memory_mib, disk_mib, snapshot_id, lasting) VALUES ($1, $2, $3, $4, $5, $6)
 ON CONFLICT DO NOTHING
 `
 
@@ -45,6 +70,7 @@ type InsertParams struct {
 	MemoryMib  int32
 	DiskMib    int32
 	SnapshotID id.Snapshot
+	Lasting    bool
 }
 
 func (q *Queries) Insert(ctx context.Context, arg InsertParams) error {
@@ -54,30 +80,195 @@ func (q *Queries) Insert(ctx context.Context, arg InsertParams) error {
 		arg.MemoryMib,
 		arg.DiskMib,
 		arg.SnapshotID,
+		arg.Lasting,
 	)
+	return err
+}
+
+const insertBoot = `-- name: InsertBoot :exec
+INSERT INTO build_boots (build_id, compat, vcpus, memory_mib, disk_mib, tenant_id, snapshot_id)
+SELECT b.id, s.compat, s.vcpus, s.memory_mib, s.disk_mib, b.tenant_id, s.id FROM builds b, snapshots s
+WHERE b.id = $1 AND s.id = $2
+ON CONFLICT DO NOTHING
+`
+
+type InsertBootParams struct {
+	Build    id.Build
+	Snapshot id.Snapshot
+}
+
+func (q *Queries) InsertBoot(ctx context.Context, arg InsertBootParams) error {
+	_, err := q.db.Exec(ctx, insertBoot, arg.Build, arg.Snapshot)
+	return err
+}
+
+const nameInUse = `-- name: NameInUse :one
+SELECT EXISTS (SELECT FROM templates WHERE tenant_id = $1 AND name = $2)
+`
+
+type NameInUseParams struct {
+	TenantID id.Tenant
+	Name     string
+}
+
+func (q *Queries) NameInUse(ctx context.Context, arg NameInUseParams) (bool, error) {
+	row := q.db.QueryRow(ctx, nameInUse, arg.TenantID, arg.Name)
+	var exists bool
+	err := row.Scan(&exists)
+	return exists, err
+}
+
+const nodePools = `-- name: NodePools :many
+SELECT s.id, s.vcpus, s.memory_mib, s.disk_mib, t.pool_size
+FROM templates t JOIN template_tags g ON g.template_id = t.id AND g.tag = 'default'
+JOIN builds b ON b.id = g.build_id JOIN snapshots s ON s.id = b.snapshot_id
+WHERE t.pool_size > 0 AND t.node_id = $1 AND s.compat = $2
+ORDER BY t.created_at LIMIT $3
+`
+
+type NodePoolsParams struct {
+	NodeID id.Node
+	Compat string
+	Batch  int32
+}
+
+type NodePoolsRow struct {
+	ID        id.Snapshot
+	Vcpus     int32
+	MemoryMib int32
+	DiskMib   int32
+	PoolSize  int32
+}
+
+func (q *Queries) NodePools(ctx context.Context, arg NodePoolsParams) ([]NodePoolsRow, error) {
+	rows, err := q.db.Query(ctx, nodePools, arg.NodeID, arg.Compat, arg.Batch)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []NodePoolsRow
+	for rows.Next() {
+		var i NodePoolsRow
+		if err := rows.Scan(
+			&i.ID,
+			&i.Vcpus,
+			&i.MemoryMib,
+			&i.DiskMib,
+			&i.PoolSize,
+		); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+const placePools = `-- name: PlacePools :exec
+WITH choice AS (
+    SELECT t.id, (
+        SELECT n.id FROM nodes n
+        WHERE n.compat = s.compat AND n.vcpus >= s.vcpus AND n.memory_mib >= s.memory_mib + n.overhead_mib
+          AND n.seen_at > now() - make_interval(secs => $1::float8)
+        ORDER BY n.id IS NOT DISTINCT FROM t.node_id DESC, md5(n.id || t.id) LIMIT 1) AS node
+    FROM templates t JOIN template_tags g ON g.template_id = t.id AND g.tag = 'default'
+    JOIN builds b ON b.id = g.build_id JOIN snapshots s ON s.id = b.snapshot_id
+    WHERE t.pool_size > 0
+)
+UPDATE templates SET node_id = choice.node FROM choice WHERE templates.id = choice.id AND templates.node_id IS DISTINCT FROM choice.node
+`
+
+// A pool stays on its node for as long as that is live and can restore it.
+func (q *Queries) PlacePools(ctx context.Context, leaseSeconds float64) error {
+	_, err := q.db.Exec(ctx, placePools, leaseSeconds)
 	return err
 }
 
 const prune = `-- name: Prune :exec
 DELETE FROM base_snapshots b
-WHERE NOT EXISTS (SELECT FROM nodes n WHERE n.base_build = b.base_build)
-   OR ((b.vcpus <> $1 OR b.memory_mib <> $2 OR b.disk_mib <> $3)
-       AND b.created_at < now() - make_interval(secs => $4::float8))
+WHERE NOT EXISTS (SELECT FROM nodes n WHERE n.base_build = split_part(b.base_build, '/', 1))
+   OR ((b.base_build LIKE '%/%' OR b.vcpus <> $1 OR b.memory_mib <> $2 OR b.disk_mib <> $3)
+       AND NOT (b.lasting AND (b.base_build NOT LIKE '%/%' OR substring(b.base_build FROM '/.*') = ANY ($4::text[])))
+       AND b.created_at < now() - make_interval(secs => $5::float8))
 `
 
 type PruneParams struct {
 	Vcpus       int32
 	MemoryMib   int32
 	DiskMib     int32
+	Revisions   []string
 	KeepSeconds float64
 }
 
+// Base's own size is spelled out for the rows that are older than the column lasting.
 func (q *Queries) Prune(ctx context.Context, arg PruneParams) error {
 	_, err := q.db.Exec(ctx, prune,
 		arg.Vcpus,
 		arg.MemoryMib,
 		arg.DiskMib,
+		arg.Revisions,
 		arg.KeepSeconds,
 	)
 	return err
+}
+
+const pruneBoots = `-- name: PruneBoots :exec
+DELETE FROM build_boots WHERE created_at < now() - make_interval(secs => $1::float8)
+`
+
+func (q *Queries) PruneBoots(ctx context.Context, keepSeconds float64) error {
+	_, err := q.db.Exec(ctx, pruneBoots, keepSeconds)
+	return err
+}
+
+const selectBuild = `-- name: SelectBuild :one
+SELECT b.id, b.template_id, t.name, b.vcpus, b.memory_mib, b.disk_mib, b.config, b.snapshot_id, b.stage_snapshot_id, s.compat, s.host_kernel
+FROM builds b JOIN templates t ON t.id = b.template_id JOIN snapshots s ON s.id = b.snapshot_id
+WHERE b.state = 'succeeded' AND $1::text IN ('', t.name, t.id)
+  AND b.id = coalesce(nullif($2::text, ''), (
+      SELECT g.build_id FROM templates named JOIN template_tags g ON g.template_id = named.id
+      WHERE (named.name = $1::text OR named.id = $1::text) AND g.tag = $3::text))
+FOR KEY SHARE OF b
+`
+
+type SelectBuildParams struct {
+	Template string
+	Build    string
+	Tag      string
+}
+
+type SelectBuildRow struct {
+	ID              id.Build
+	TemplateID      id.Template
+	Name            string
+	Vcpus           int32
+	MemoryMib       int32
+	DiskMib         int32
+	Config          []byte
+	SnapshotID      id.Snapshot
+	StageSnapshotID id.Snapshot
+	Compat          string
+	HostKernel      string
+}
+
+// The lock keeps the build, and so its snapshots, until the transaction ends.
+func (q *Queries) SelectBuild(ctx context.Context, arg SelectBuildParams) (SelectBuildRow, error) {
+	row := q.db.QueryRow(ctx, selectBuild, arg.Template, arg.Build, arg.Tag)
+	var i SelectBuildRow
+	err := row.Scan(
+		&i.ID,
+		&i.TemplateID,
+		&i.Name,
+		&i.Vcpus,
+		&i.MemoryMib,
+		&i.DiskMib,
+		&i.Config,
+		&i.SnapshotID,
+		&i.StageSnapshotID,
+		&i.Compat,
+		&i.HostKernel,
+	)
+	return i, err
 }
