@@ -33,9 +33,12 @@ type Workshop struct {
 	beside id.Node // if set, it uses the room that a waiting sandbox holds there
 }
 
-// closedTo reports whether the sandbox is a workshop and the caller a key or a person.
-func (sb *Sandbox) closedTo(caller tenants.Caller) bool {
-	return sb.Labels[BuildLabel] != "" && (caller.Key != "" || caller.Member != "")
+// closedTo refuses a workshop to a key or a person.
+func (sb *Sandbox) closedTo(caller tenants.Caller) error {
+	if build := sb.Labels[BuildLabel]; build != "" && (caller.Key != "" || caller.Member != "") {
+		return fault.New(fault.Conflict, "sandbox_in_build", "Paddock is using the sandbox for build %s; to end it, cancel the build", build)
+	}
+	return nil
 }
 
 // OpenWorkshop returns once the workshop runs. The ID is set even after a failure, if there is one to close.
