@@ -1,0 +1,55 @@
+// @ts-check
+// Keeps the live parts of a page from getting in the reader's way, and says when they are stale.
+import { say } from "./status.js";
+
+/** @typedef {{elt: Element, target: Element, xhr: XMLHttpRequest, shouldSwap: boolean, isError: boolean}} Exchange */
+
+/**
+ * @param {string} name an event of htmx
+ * @param {(exchange: Exchange, event: Event) => void} listener
+ * @returns {void}
+ */
+function on(name, listener) {
+  document.addEventListener(name, (event) => listener(/** @type {CustomEvent<Exchange>} */ (event).detail, event));
+}
+
+/**
+ * Reports whether a swap would take something from under the reader's hands.
+ * @param {Element} part
+ * @returns {boolean}
+ */
+function inUse(part) {
+  const selection = getSelection();
+  return (
+    part.querySelector("dialog[open], form[aria-busy], :focus-visible, :active") !== null ||
+    (selection !== null && !selection.isCollapsed && part.contains(selection.anchorNode))
+  );
+}
+
+/** How far each table of a live part was scrolled, by the part's id. @type {Map<string, number[]>} */
+const scrolled = new Map();
+
+on("htmx:beforeRequest", ({ elt }, event) => {
+  if (elt.hasAttribute("data-live") && (document.hidden || inUse(elt))) event.preventDefault();
+});
+
+on("htmx:beforeSwap", (exchange) => {
+  const { target, xhr } = exchange;
+  const redirected = new URL(xhr.responseURL).pathname.endsWith("/sign-in");
+  if (redirected || xhr.status === 401 || (target.hasAttribute("data-live") && [403, 404].includes(xhr.status))) {
+    exchange.shouldSwap = false;
+    location.assign(target.getAttribute("hx-get") ?? location.href);
+  } else if (target.hasAttribute("data-live")) {
+    if (inUse(target)) exchange.shouldSwap = false;
+    scrolled.set(target.id, [...target.querySelectorAll(".scroll")].map((table) => table.scrollLeft));
+  }
+});
+
+on("htmx:afterSwap", (_, { target }) => {
+  if (!(target instanceof Element)) return;
+  target.querySelectorAll(".scroll").forEach((table, i) => (table.scrollLeft = scrolled.get(target.id)?.[i] ?? 0));
+});
+
+for (const failure of ["htmx:sendError", "htmx:timeout", "htmx:responseError"]) {
+  on(failure, () => say("Paddock is not answering, so this page may be out of date.", 5));
+}
