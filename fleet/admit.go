@@ -16,7 +16,7 @@ import (
 // sb's timeout to those terms. Every way to a node's room leads through here.
 func (t *txn) admit(sb *Sandbox, count int, created bool) error {
 	size := sb.Size
-	if sb.Labels["paddock.build"] != "" { // the limit on builds bounds these
+	if sb.Labels[BuildLabel] != "" { // the limit on builds bounds these
 		terms, err := quota.Lock(t.ctx, t.tx, sb.Tenant)
 		return cmp.Or(err, terms.Holds.Refusal(), terms.CheckSize(size.VCPUs, size.MemoryMiB, size.DiskMiB))
 	}

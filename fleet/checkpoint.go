@@ -87,6 +87,9 @@ func (s *Service) performCheckpoint(ctx context.Context, j job) (commit, error) 
 
 // addCheckpoint names the sandbox's last snapshot. A rolling checkpoint thins out the earlier ones.
 func (t *txn) addCheckpoint(sb *Sandbox, p params) error {
+	if p.Checkpoint == "" { // a workshop's, which its build keeps
+		return nil
+	}
 	rolling := p.Cause == string(checkpointTimer)
 	err := t.q.InsertCheckpoint(t.ctx, queries.InsertCheckpointParams{
 		ID: p.Checkpoint, TenantID: sb.Tenant, Subject: sb.Subject, SandboxID: sb.ID, Name: p.Name, Rolling: rolling,

@@ -32,6 +32,7 @@ SELECT saved.id, saved.tenant_id, saved.subject, saved.state, sqlc.arg(now), sql
 SELECT * FROM sandboxes
 WHERE state <> 'deleted' AND sqlc.arg(state)::text IN ('', state) AND sqlc.arg(subject)::text IN ('', subject)
   AND sqlc.arg(parent)::text IN ('', parent_id) AND labels @> sqlc.arg(labels)
+  AND (labels ->> 'paddock.build' IS NULL OR sqlc.arg(labels)::jsonb ->> 'paddock.build' IS NOT NULL)
   AND (created_at, id) < (sqlc.arg(before_time)::timestamptz, sqlc.arg(before_id)::text)
 ORDER BY created_at DESC, id DESC LIMIT sqlc.arg(fetch_rows);
 
@@ -40,6 +41,7 @@ ORDER BY created_at DESC, id DESC LIMIT sqlc.arg(fetch_rows);
 SELECT * FROM sandboxes
 WHERE state = 'deleted' AND sqlc.arg(state)::text = state AND sqlc.arg(subject)::text IN ('', subject)
   AND sqlc.arg(parent)::text IN ('', parent_id) AND labels @> sqlc.arg(labels)
+  AND (labels ->> 'paddock.build' IS NULL OR sqlc.arg(labels)::jsonb ->> 'paddock.build' IS NOT NULL)
   AND (created_at, id) < (sqlc.arg(before_time)::timestamptz, sqlc.arg(before_id)::text)
 ORDER BY created_at DESC, id DESC LIMIT sqlc.arg(fetch_rows);
 

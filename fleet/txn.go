@@ -86,7 +86,11 @@ func (t *txn) lock(sandbox id.Sandbox) (Sandbox, error) {
 	if !sandbox.Valid() {
 		return Sandbox{}, fault.Missing("sandbox")
 	}
-	return decodeSandbox(t.q.LockSandbox(t.ctx, sandbox))
+	sb, err := decodeSandbox(t.q.LockSandbox(t.ctx, sandbox))
+	if err != nil {
+		return sb, err
+	}
+	return sb, sb.closedTo(t.caller)
 }
 
 // place admits a sandbox's VM, and holds room for it.

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -65,7 +66,7 @@ func (c Change) apply(sb *Sandbox, now time.Time) (err error) {
 	}
 	override(&sb.Schedule.WakeAt, c.WakeAt)
 	override(&sb.Labels, c.Labels)
-	if err := checkLabels(sb.Labels); err != nil {
+	if err := cmp.Or(checkLabels(sb.Labels), checkNotWorkshop(sb.Labels)); err != nil {
 		return err
 	}
 	if sb.Timing, err = c.Timing.apply(sb.Timing); err != nil {

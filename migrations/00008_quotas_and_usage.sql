@@ -145,7 +145,16 @@ CREATE VIEW kept_snapshots WITH (security_invoker = true) AS
     SELECT tenant_id, id || snapshot_id AS holder, snapshot_id, id AS sandbox_id, subject, template, (schedule->>'suspended_at')::timestamptz AS since
     FROM sandboxes WHERE state = 'suspended'
     UNION ALL
-    SELECT tenant_id, id, snapshot_id, sandbox_id, subject, template, created_at FROM checkpoints;
+    SELECT tenant_id, id, snapshot_id, sandbox_id, subject, template, created_at FROM checkpoints
+    UNION ALL
+    SELECT kept.tenant_id, kept.template_id || kept.snapshot_id, kept.snapshot_id, NULL, '', t.name, min(s.created_at) FROM (
+        SELECT tenant_id, template_id, unnest(ARRAY[snapshot_id, stage_snapshot_id]) AS snapshot_id FROM builds WHERE state = 'succeeded'
+        UNION ALL
+        SELECT tenant_id, template_id, snapshot_id FROM build_cache
+        UNION ALL
+        SELECT o.tenant_id, b.template_id, o.snapshot_id FROM build_boots o JOIN builds b ON b.id = o.build_id
+    ) AS kept JOIN templates t ON t.id = kept.template_id JOIN snapshots s ON s.id = kept.snapshot_id
+    GROUP BY kept.tenant_id, kept.template_id, kept.snapshot_id, t.name;
 GRANT SELECT ON kept_snapshots TO paddock_tenant, paddock_system;
 CREATE INDEX ON sandboxes (tenant_id) WHERE state = 'suspended';
 

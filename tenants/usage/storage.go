@@ -108,7 +108,7 @@ func (p *storagePass) follow(holder queries.KeptStorageRow, mark queries.Storage
 		return nil
 	}
 	p.ledger.source(source)
-	due := p.now.Add(StoragePeriod)
+	due := p.now.Add(StoragePeriod - time.Second)
 	if p.now.Sub(holder.Since) > time.Hour {
 		due = p.now.Truncate(time.Hour).Add(time.Hour)
 	}
