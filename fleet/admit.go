@@ -12,8 +12,8 @@ import (
 	"paddock/tenants/usage"
 )
 
-// admit refuses count VMs like sb's unless the tenant's terms allow them, and cuts
-// sb's timeout to those terms. Every way to a node's room leads through here.
+// admit refuses count VMs like sb's unless the tenant's terms allow them, and gives
+// sb the lifetime of those terms. Every way to a node's room leads through here.
 func (t *txn) admit(sb *Sandbox, count int, created bool) error {
 	size := sb.Size
 	if sb.Labels[BuildLabel] != "" { // the limit on builds bounds these
@@ -22,14 +22,14 @@ func (t *txn) admit(sb *Sandbox, count int, created bool) error {
 	}
 	terms, err := quota.Admit(t.ctx, t.tx, sb.Tenant,
 		quota.Demand{Count: count, VCPUs: size.VCPUs, MemoryMiB: size.MemoryMiB, DiskMiB: size.DiskMiB, New: created})
-	sb.Timing = sb.Timing.within(terms.Limits.Lifetime())
+	sb.Timing.Lifetime = terms.Limits.Lifetime()
 	return err
 }
 
 // admitInPlace is admit for a sandbox that is to run in the room that it has.
 func (t *txn) admitInPlace(sb *Sandbox) error {
 	terms, err := quota.TermsOf(t.ctx, t.tx, sb.Tenant)
-	sb.Timing = sb.Timing.within(terms.Limits.Lifetime())
+	sb.Timing.Lifetime = terms.Limits.Lifetime()
 	return cmp.Or(err, terms.Holds.Refusal())
 }
 

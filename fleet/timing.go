@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"cmp"
 	"time"
 
 	"paddock/tenants/fault"
@@ -53,7 +52,7 @@ func (c TimingChange) apply(t Timing) (Timing, error) {
 	override(&t.AutoWake, c.AutoWake)
 	override(&t.Retention, c.Retention)
 	override(&t.CheckpointInterval, c.CheckpointInterval)
-	t = t.within(t.Lifetime)
+	t.Timeout = min(t.Timeout, MaxTimeout)
 	switch {
 	case t.Timeout <= 0 || t.IdleTimeout < 0 || t.Retention < 0:
 		return t, fault.Invalidf("the timeout must be positive, and no other duration negative")
@@ -63,12 +62,6 @@ func (c TimingChange) apply(t Timing) (Timing, error) {
 		return t, fault.Invalidf("checkpoint_interval_seconds must be 0 or at least %.0f", MinCheckpointInterval.Seconds())
 	}
 	return t, nil
-}
-
-// within cuts the timeout to a lifetime, and to MaxTimeout.
-func (t Timing) within(lifetime time.Duration) Timing {
-	t.Lifetime, t.Timeout = lifetime, min(t.Timeout, cmp.Or(lifetime, MaxTimeout), MaxTimeout)
-	return t
 }
 
 func override[T any](field, value *T) {
@@ -100,17 +93,17 @@ type Schedule struct {
 // deadline never moves earlier.
 func (sb *Sandbox) startRunning(now time.Time) {
 	sb.State = Running
-	deadline := later(sb.deadlineFrom(now), sb.Schedule.Deadline)
+	deadline := later(sb.deadlineIn(sb.Timing.Timeout, now), sb.Schedule.Deadline)
 	sb.Schedule = Schedule{Deadline: deadline, StartedAt: sb.Schedule.StartedAt, WakeAt: sb.Schedule.WakeAt, ActiveAt: now, CheckpointedAt: now}
 }
 
-// deadlineFrom starts the lifetime unless it has begun, and returns the timeout's end
+// deadlineIn starts the lifetime unless it has begun, and returns a timeout's end
 // within it. A lifetime that was lowered takes back nothing that was granted.
-func (sb *Sandbox) deadlineFrom(now time.Time) time.Time {
+func (sb *Sandbox) deadlineIn(timeout time.Duration, now time.Time) time.Time {
 	if sb.Schedule.StartedAt.IsZero() {
 		sb.Schedule.StartedAt = now
 	}
-	deadline := now.Add(sb.Timing.Timeout)
+	deadline := now.Add(timeout)
 	if last := later(sb.Schedule.StartedAt.Add(sb.Timing.Lifetime), sb.Schedule.Deadline); sb.Timing.Lifetime > 0 && last.Before(deadline) {
 		return last
 	}

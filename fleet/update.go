@@ -29,13 +29,11 @@ func (s *Service) Update(ctx context.Context, caller tenants.Caller, sandbox id.
 		if err != nil {
 			return sb, err
 		}
-		if change.Timing.Timeout != nil {
-			terms, err := quota.TermsOf(ctx, t.tx, sb.Tenant)
-			if err != nil {
-				return sb, err
-			}
-			sb.Timing.Lifetime = terms.Limits.Lifetime()
+		terms, err := quota.TermsOf(ctx, t.tx, sb.Tenant)
+		if err != nil {
+			return sb, err
 		}
+		sb.Timing.Lifetime = terms.Limits.Lifetime()
 		if err := change.apply(&sb, t.now); err != nil {
 			return sb, err
 		}
@@ -73,7 +71,7 @@ func (c Change) apply(sb *Sandbox, now time.Time) (err error) {
 		return err
 	}
 	if c.Timing.Timeout != nil && sb.State.inMemory() {
-		sb.Schedule.Deadline, sb.Schedule.NotBefore = sb.deadlineFrom(now), time.Time{}
+		sb.Schedule.Deadline, sb.Schedule.NotBefore = sb.deadlineIn(sb.Timing.Timeout, now), time.Time{}
 	}
 	if c.Timing.IdleTimeout != nil {
 		sb.Schedule.ActiveAt = now

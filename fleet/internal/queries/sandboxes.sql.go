@@ -24,6 +24,7 @@ func (q *Queries) ClearSubjectLabels(ctx context.Context, subject string) error 
 const dueSandboxes = `-- name: DueSandboxes :many
 SELECT id, tenant_id FROM sandboxes s
 WHERE due_at <= $1::timestamptz AND NOT EXISTS (SELECT FROM operations o WHERE o.sandbox_id = s.id AND o.ended_at IS NULL)
+  AND s.tenant_id NOT IN (SELECT q.tenant_id FROM quotas q WHERE q.holds <> '{}')
 ORDER BY due_at LIMIT $2
 `
 
@@ -171,10 +172,49 @@ func (q *Queries) GrantGrace(ctx context.Context, arg GrantGraceParams) (int64, 
 	return result.RowsAffected(), nil
 }
 
+const heldSandboxes = `-- name: HeldSandboxes :many
+SELECT s.id, s.tenant_id FROM quotas q JOIN sandboxes s ON s.tenant_id = q.tenant_id
+WHERE q.holds <> '{}' AND s.node_id IS NOT NULL AND s.state IN ('running', 'paused')
+  AND coalesce((s.schedule->>'held_at')::timestamptz <= $1::timestamptz, true)
+  AND NOT EXISTS (SELECT FROM operations o WHERE o.sandbox_id = s.id AND o.ended_at IS NULL)
+LIMIT $2
+`
+
+type HeldSandboxesParams struct {
+	TriedBefore time.Time
+	Batch       int32
+}
+
+type HeldSandboxesRow struct {
+	ID       id.Sandbox
+	TenantID id.Tenant
+}
+
+func (q *Queries) HeldSandboxes(ctx context.Context, arg HeldSandboxesParams) ([]HeldSandboxesRow, error) {
+	rows, err := q.db.Query(ctx, heldSandboxes, arg.TriedBefore, arg.Batch)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []HeldSandboxesRow
+	for rows.Next() {
+		var i HeldSandboxesRow
+		if err := rows.Scan(&i.ID, &i.TenantID); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const listDeletedSandboxes = `-- name: ListDeletedSandboxes :many
 SELECT id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib, reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at, egress, egress_changes FROM sandboxes
 WHERE state = 'deleted' AND $1::text = state AND $2::text IN ('', subject)
   AND $3::text IN ('', parent_id) AND labels @> $4
+  AND (labels ->> 'paddock.build' IS NULL OR $4::jsonb ->> 'paddock.build' IS NOT NULL)
   AND (created_at, id) < ($5::timestamptz, $6::text)
 ORDER BY created_at DESC, id DESC LIMIT $7
 `
@@ -291,6 +331,7 @@ const listLiveSandboxes = `-- name: ListLiveSandboxes :many
 SELECT id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib, reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at, egress, egress_changes FROM sandboxes
 WHERE state <> 'deleted' AND $1::text IN ('', state) AND $2::text IN ('', subject)
   AND $3::text IN ('', parent_id) AND labels @> $4
+  AND (labels ->> 'paddock.build' IS NULL OR $4::jsonb ->> 'paddock.build' IS NOT NULL)
   AND (created_at, id) < ($5::timestamptz, $6::text)
 ORDER BY created_at DESC, id DESC LIMIT $7
 `

@@ -320,7 +320,7 @@ func (q *Queries) StoredBytes(ctx context.Context, tenant string) (int64, error)
 
 const use = `-- name: Use :one
 SELECT stored_bytes(q.tenant_id)::bigint AS stored_bytes,
-    0::bigint AS builds,
+    (SELECT count(*) FROM builds b WHERE b.tenant_id = q.tenant_id AND b.ended_at IS NULL AND b.state = 'running') AS builds,
     CASE WHEN q.creates_since > now() - interval '1 minute' THEN q.creates ELSE 0 END::bigint AS creates,
     CASE WHEN w.since > now() - interval '1 minute' THEN w.leased ELSE 0 END::bigint AS requests
 FROM quotas q LEFT JOIN request_windows w ON w.tenant_id = q.tenant_id WHERE q.tenant_id = $1

@@ -7,8 +7,18 @@ package queries
 import (
 	"time"
 
+	"github.com/jackc/pgx/v5/pgtype"
 	"paddock/tenants/id"
 )
+
+type StorageMark struct {
+	TenantID id.Tenant
+	Holder   string
+	Source   pgtype.UUID
+	Kib      int64
+	Since    time.Time
+	DueAt    time.Time
+}
 
 type UsageHour struct {
 	TenantID    id.Tenant

@@ -285,6 +285,26 @@ func (q *Queries) Hours(ctx context.Context, arg HoursParams) ([]UsageHour, erro
 	return items, nil
 }
 
+const lockLabels = `-- name: LockLabels :exec
+SELECT pg_advisory_xact_lock(hashtextextended('usage labels', 0))
+`
+
+func (q *Queries) LockLabels(ctx context.Context) error {
+	_, err := q.db.Exec(ctx, lockLabels)
+	return err
+}
+
+const lockMeter = `-- name: LockMeter :exec
+SELECT pg_advisory_xact_lock(hashtextextended('usage of ' || $1::text, 0)),
+    pg_advisory_xact_lock_shared(hashtextextended('usage labels', 0))
+`
+
+// Meters take turns for each node or tenant, and none copies labels while some are being erased.
+func (q *Queries) LockMeter(ctx context.Context, owner string) error {
+	_, err := q.db.Exec(ctx, lockMeter, owner)
+	return err
+}
+
 const sandboxCreated = `-- name: SandboxCreated :one
 SELECT created_at FROM sandboxes WHERE id = $1
 `
