@@ -60,7 +60,7 @@ type server struct {
 	requests *prometheus.HistogramVec
 }
 
-// New returns the handler of /v1, /openapi.json, /healthz and /readyz.
+// New returns the handler of /v1, /openapi.json, /healthz, /readyz and Stripe's webhook.
 func New(config Config) http.Handler {
 	handler, _ := build(config)
 	return handler
@@ -86,6 +86,7 @@ func build(config Config) (http.Handler, *huma.OpenAPI) {
 		}
 		writeOK(w)
 	})
+	router.Post(stripeWebhookPath, s.stripeWebhook)
 
 	s.api = humachi.New(router, newDocument())
 	s.api.UseMiddleware(s.admit)
@@ -98,6 +99,7 @@ func build(config Config) (http.Handler, *huma.OpenAPI) {
 	s.codeRoutes()
 	s.templateRoutes()
 	s.usageRoutes()
+	s.billingRoutes()
 	s.profileRoutes()
 	s.egressLogRoutes()
 	s.secretRoutes()

@@ -42,8 +42,21 @@ func (r *Keyring) SnapshotKey(ctx context.Context, tenant id.Tenant) (Key, error
 	if !tenant.Valid() {
 		return Key{}, fmt.Errorf("%.64q is not a tenant's ID", tenant)
 	}
-	return r.load(ctx, "tenants/"+Path(tenant)+"/keys/"+Path(snapshots))
+	return r.load(ctx, snapshotKeyPath(tenant))
 }
+
+func snapshotKeyPath(tenant id.Tenant) Path {
+	return "tenants/" + Path(tenant) + "/keys/" + Path(snapshots)
+}
+
+// DestroyTenant removes a tenant's key for good, so that no copy of its snapshots can be read.
+func (r *Keyring) DestroyTenant(ctx context.Context, tenant id.Tenant) error {
+	defer r.ForgetTenant(tenant)
+	return Fault(r.store.Delete(ctx, snapshotKeyPath(tenant)))
+}
+
+// ForgetTenant drops from memory a key that another server has destroyed.
+func (r *Keyring) ForgetTenant(tenant id.Tenant) { r.known.Delete(snapshotKeyPath(tenant)) }
 
 // Key returns the platform's key for a purpose.
 func (r *Keyring) Key(ctx context.Context, purpose Purpose) (Key, error) {

@@ -10,7 +10,7 @@ import (
 func newRoot() *cobra.Command {
 	root := newGroup("paddock", "Paddock gives each task of an AI agent its own Linux microVM",
 		newRunCommand(), newSandboxCommand(), newCheckpointCommand(), newSubjectCommand(),
-		newEgressCommand(), newSecretCommand(), newKeyCommand(), newAuditCommand(), newVersionCommand(),
+		newEgressCommand(), newSecretCommand(), newKeyCommand(), newBillingCommand(), newAuditCommand(), newVersionCommand(),
 		newDevCommand(), newServerCommand(), newWorkerCommand(), newDoctorCommand(), newAdminCommand(),
 		newBenchCommand(),
 	)

@@ -23,6 +23,7 @@ import (
 	"paddock/fleet"
 	"paddock/fleet/access"
 	"paddock/fleet/builds"
+	"paddock/fleet/closing"
 	"paddock/fleet/code"
 	"paddock/fleet/control"
 	"paddock/fleet/nodes"
@@ -81,7 +82,7 @@ func (o ServerOptions) check() error {
 		return errors.New("--backup-window cannot be negative, and --audit-retention and --egress-log-retention must be an hour or more")
 	}
 	_, err := o.Network.dialer()
-	return err
+	return cmp.Or(err, o.Billing.check())
 }
 
 // Server is a running server.
@@ -115,6 +116,7 @@ type Server struct {
 	outbound  *outbound.Service
 	previews  *previews.Service
 	code      *code.Service
+	closing   *closing.Service
 
 	forWorkers *http.ServeMux
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 
 	"paddock/tenants/db"
+	"paddock/tenants/id"
 )
 
 const stopWait = 5 * time.Second
@@ -77,6 +78,12 @@ func (w *worker[A]) Work(ctx context.Context, job *river.Job[A]) error { return 
 // Add has a job run once tx commits.
 func (q *Queue) Add(ctx context.Context, tx pgx.Tx, args Args) error {
 	_, err := q.adder.InsertTx(ctx, tx, args, &river.InsertOpts{Queue: args.Kind(), MaxAttempts: q.attempts[args.Kind()]})
+	return err
+}
+
+// DropTenant deletes a tenant's jobs, past and waiting.
+func DropTenant(ctx context.Context, tx pgx.Tx, tenant id.Tenant) error {
+	_, err := tx.Exec(ctx, `DELETE FROM river_job WHERE args ->> 'tenant' = $1`, tenant)
 	return err
 }
 
