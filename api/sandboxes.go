@@ -50,15 +50,24 @@ func (s *server) listSandboxes(ctx context.Context, in *struct {
 	Labels  []string    `query:"label,explode" doc:"NAME=value; all must match."`
 },
 ) (*body[wire.List[wire.Sandbox]], error) {
-	filter := fleet.Filter{State: in.State, Subject: in.Subject, Parent: in.Parent, Labels: map[string]string{}}
-	for _, label := range in.Labels {
-		name, value, ok := strings.Cut(label, "=")
-		if earlier, repeated := filter.Labels[name]; !ok || (repeated && earlier != value) {
+	labels, err := labelFilter(in.Labels)
+	if err != nil {
+		return nil, err
+	}
+	filter := fleet.Filter{State: in.State, Subject: in.Subject, Parent: in.Parent, Labels: labels}
+	return answerPage(sandboxOnWire)(s.Fleet.Sandboxes(ctx, callerOf(ctx), filter, in.request()))
+}
+
+func labelFilter(pairs []string) (map[string]string, error) {
+	labels := map[string]string{}
+	for _, pair := range pairs {
+		name, value, ok := strings.Cut(pair, "=")
+		if earlier, repeated := labels[name]; !ok || (repeated && earlier != value) {
 			return nil, fault.Invalidf("label takes NAME=value, with each name once")
 		}
-		filter.Labels[name] = value
+		labels[name] = value
 	}
-	return answerPage(sandboxOnWire)(s.Fleet.Sandboxes(ctx, callerOf(ctx), filter, in.request()))
+	return labels, nil
 }
 
 func (s *server) getSandbox(ctx context.Context, in *InSandbox) (*body[wire.Sandbox], error) {

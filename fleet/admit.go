@@ -6,7 +6,9 @@ import (
 	"errors"
 
 	"paddock/fleet/internal/queries"
+	"paddock/fleet/nodes"
 	"paddock/tenants"
+	"paddock/tenants/fault"
 	"paddock/tenants/id"
 	"paddock/tenants/quota"
 	"paddock/tenants/usage"
@@ -24,6 +26,16 @@ func (t *txn) admit(sb *Sandbox, count int, created bool) error {
 		quota.Demand{Count: count, VCPUs: size.VCPUs, MemoryMiB: size.MemoryMiB, DiskMiB: size.DiskMiB, New: created})
 	sb.Timing.Lifetime = terms.Limits.Lifetime()
 	return err
+}
+
+// impossibleOr explains a size that no worker has by that, since no larger plan would help.
+func (t *txn) impossibleOr(need nodes.Need, refusal error) error {
+	if f := fault.From(refusal); f.Kind == fault.Limited && !f.Retryable {
+		if _, err := nodes.Place(t.ctx, t.tx, need); fault.Is(err, fault.Invalid) {
+			return err
+		}
+	}
+	return refusal
 }
 
 // admitInPlace is admit for a sandbox that is to run in the room that it has.

@@ -95,10 +95,10 @@ func (t *txn) lock(sandbox id.Sandbox) (Sandbox, error) {
 
 // place admits a sandbox's VM, and holds room for it.
 func (t *txn) place(sb *Sandbox, need nodes.Need) (nodes.Placement, error) {
-	if err := t.admit(sb, 1, sb.State == Creating); err != nil {
-		return nodes.Placement{}, err
-	}
 	need.Size, need.Count = sb.Size, 1
+	if err := t.admit(sb, 1, sb.State == Creating); err != nil {
+		return nodes.Placement{}, t.impossibleOr(need, err)
+	}
 	placement, err := nodes.Place(t.ctx, t.tx, need)
 	sb.held = placement.Each
 	return placement, err

@@ -9,33 +9,25 @@ import (
 	"paddock/infra/roles"
 	"paddock/secrets/vault"
 	"paddock/tenants"
+	"paddock/tenants/db"
 	"paddock/tenants/directory"
 )
 
 func newAdminCommand() *cobra.Command {
 	return newGroup("admin", "An operator's commands, which go straight to the database or the secret store",
-		newGroup("tenant", "Make and list tenants", newTenantCreateCommand(), newTenantListCommand()),
-		newJoinTokenCommand())
+		newGroup("tenant", "Make, list and govern tenants", newTenantCreateCommand(), newTenantListCommand(), newTenantShowCommand(),
+			newTenantPlanCommand(), newTenantLimitsCommand(), newTenantFreezeCommand(), newTenantThawCommand(), newTenantDeleteCommand()),
+		newPlansCommand(), newAdminBillingCommand(), newJoinTokenCommand())
 }
 
 // withDirectory gives cmd the flags that find the database, and makes run its action.
 func withDirectory(cmd *cobra.Command, run func(all *directory.Directory, args []string) error) *cobra.Command {
-	data := cmd.Flags().String("data", defaultDevData, "the `folder` of a running paddock dev")
-	url := cmd.Flags().String("database-url", "", "the `URL` of the database, in place of --data")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		database, err := roles.OpenDatabase(cmd.Context(), *url, *data)
-		if err != nil {
-			return err
-		}
-		defer database.Close()
-		return run(directory.New(database), args)
-	}
-	return cmd
+	return withDatabase(cmd, func(database *db.DB, args []string) error { return run(directory.New(database), args) })
 }
 
 func newTenantCreateCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "create NAME", Short: "Make a tenant and its first API key", Args: exactly(1)}
-	plan := cmd.Flags().String("plan", string(tenants.Free), "free, pro or enterprise")
+	plan := cmd.Flags().String("plan", string(tenants.Free), "one of those that paddock admin plans lists")
 	out := newPrinter(cmd)
 	return withDirectory(cmd, func(all *directory.Directory, args []string) error {
 		tenant, key, err := all.Create(cmd.Context(), args[0], tenants.Plan(*plan))

@@ -7,9 +7,7 @@ import (
 	"encoding/json"
 	"io"
 	"strconv"
-	"strings"
 	"time"
-	"unicode"
 
 	"github.com/jackc/pgx/v5"
 
@@ -90,17 +88,9 @@ func writeCSV(w io.Writer, events []Event, header bool) error {
 			e.Action, e.Target, string(e.Outcome), e.Code, e.IP, string(e.Request),
 		}
 		for i, cell := range record {
-			record[i] = defuse(cell)
+			record[i] = tenants.CSVText(cell)
 		}
 		records = append(records, record)
 	}
 	return csv.NewWriter(w).WriteAll(records)
-}
-
-// defuse puts an apostrophe before a cell that a spreadsheet would run as a formula.
-func defuse(cell string) string {
-	if strings.IndexAny(strings.TrimLeftFunc(cell, unicode.IsSpace), "=+-@＝＋－＠") == 0 {
-		return "'" + cell
-	}
-	return cell
 }

@@ -19,7 +19,7 @@ func (q Query) run(ctx context.Context, tx pgx.Tx, tenant id.Tenant) (Report, er
 	if err != nil {
 		return Report{}, err
 	}
-	report := Report{Plan: terms.Plan}
+	report := Report{Interval: q.Interval, GroupBy: q.GroupBy, Plan: terms.Plan}
 	if report.From, report.To, err = q.span(ctx, queries.New(tx)); err != nil {
 		return Report{}, err
 	}
@@ -48,7 +48,7 @@ func (q Query) span(ctx context.Context, db *queries.Queries) (from, to time.Tim
 	if !q.From.IsZero() {
 		from = q.From
 	}
-	return from.UTC().Truncate(time.Hour), to.Add(time.Hour - time.Nanosecond).Truncate(time.Hour), err
+	return earlier(from, to).UTC().Truncate(time.Hour), to.Add(time.Hour - time.Nanosecond).Truncate(time.Hour), err
 }
 
 func (q Query) rows(ctx context.Context, tx pgx.Tx, tenant id.Tenant, from, to time.Time) ([]queries.BySourceRow, error) {

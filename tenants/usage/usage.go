@@ -25,7 +25,8 @@ const (
 	// MaxRows is the most rows that a report has.
 	MaxRows = 100_000
 
-	maxFilterBytes = 2048
+	maxFilterBytes      = 2048
+	firstYear, lastYear = 1970, 2999
 )
 
 // Conn is a transaction under either role, or db.System().
@@ -72,6 +73,8 @@ type Query struct {
 // Report is the answer to a Query.
 type Report struct {
 	From, To time.Time
+	Interval Interval
+	GroupBy  Grouping
 	Plan     quota.Plan // the tenant's present one, for Cost
 	Total    Totals
 	// Rows are in the order of Start, then Group. There is none where nothing was used.
@@ -121,8 +124,14 @@ func (q Query) check() error {
 		return fault.Invalidf("group_by must be %s, %s, %s or %sNAME", BySandbox, ByTemplate, BySubject, labelPrefix)
 	case q.Sandbox != "" && !q.Sandbox.Valid():
 		return fault.Missing("sandbox")
-	case !q.To.IsZero() && !q.From.Before(q.To):
-		return fault.Invalidf("from must be before to")
+	case !plausible(q.From) || !plausible(q.To):
+		return fault.Invalidf("from and to must be in the years %d to %d", firstYear, lastYear)
+	case !q.From.Before(cmp.Or(q.To, time.Now())):
+		return fault.Invalidf("from must be before to, which defaults to now")
 	}
 	return cmp.Or(tenants.CheckText("group_by", label, maxFilterBytes), tenants.CheckText("template", q.Template, maxFilterBytes))
+}
+
+func plausible(t time.Time) bool {
+	return t.IsZero() || (t.Year() >= firstYear && t.Year() <= lastYear)
 }
