@@ -186,7 +186,8 @@ func (t target) describe(path string) (*guestpb.Entry, error) {
 		link, _ := os.Readlink(path) // some links in /proc can be seen but not read
 		entry.SymlinkTarget = guestpb.Text(link)
 		if unix.Stat(path, &stat) == nil {
-			entry.TargetType = fileType(stat.Mode)
+			final, _ := filepath.EvalSymlinks(path) // some links in /proc lead to what has no name
+			entry.TargetType, entry.TargetMode, entry.TargetPath = fileType(stat.Mode), stat.Mode&modeBits, guestpb.Text(final)
 		}
 	}
 	entry.Attributes = readAttributes(path)
