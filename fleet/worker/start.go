@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"paddock/fleet/templates/startup"
 	"paddock/fleet/workerpb"
 	"paddock/vm"
 )
@@ -46,6 +47,7 @@ func (w *Worker) start(ctx context.Context, sb *sandbox, request *workerpb.Start
 	w.egress.set(request.GetEgress())
 	defer w.pool.yield(request.GetSize().VM())()
 	next := state{record: record{Seq: sb.state.Seq, StartedSeq: sb.state.Seq, Unprepared: true, Env: request.GetEnv()}}
+	next.User, next.Workdir = request.GetStartup().GetUser(), request.GetStartup().GetWorkdir()
 
 	if !request.GetPaused() && !request.GetFromDisk() {
 		next.FromPool = w.startPooled(ctx, sb, request.GetSnapshot().GetId(), &next)
@@ -58,6 +60,9 @@ func (w *Worker) start(ctx context.Context, sb *sandbox, request *workerpb.Start
 		next.Paused = request.GetPaused()
 		if err := w.bringUp(ctx, sb, &next, true); err != nil {
 			return err
+		}
+		if request.GetFromDisk() && !next.Paused {
+			w.restartService(ctx, sb, next.machine, request.GetStartup())
 		}
 	}
 
@@ -75,12 +80,25 @@ func (w *Worker) start(ctx context.Context, sb *sandbox, request *workerpb.Start
 	return nil
 }
 
+// restartService runs a template's start command after a boot. The sandbox is of use even if that fails.
+func (w *Worker) restartService(ctx context.Context, sb *sandbox, machine *vm.Machine, s *workerpb.Startup) {
+	commands := startup.Commands{Start: s.GetCommand(), User: s.GetCommandUser(), Workdir: s.GetCommandWorkdir()}
+	if err := commands.Launch(ctx, machine.Agent()); err != nil {
+		w.log.Info("a template's start command could not be run again", "sandbox", sb.id, "error", err)
+	}
+}
+
 // startPooled gives next a pooled machine of the snapshot, if there is one that works.
 func (w *Worker) startPooled(ctx context.Context, sb *sandbox, snapshotID string, next *state) bool {
-	if next.machine = w.pool.take(snapshotID); next.machine == nil {
+	machine, err := w.pool.take(ctx, snapshotID)
+	if machine == nil {
 		return false
 	}
-	err := w.bringUp(ctx, sb, next, false)
+	if next.machine = machine; err == nil {
+		err = w.bringUp(ctx, sb, next, false)
+	} else {
+		w.discard(machine)
+	}
 	if err != nil {
 		w.log.Warn("a pooled VM was unfit", "machine", next.machine.ID(), "error", err)
 	}
@@ -133,7 +151,7 @@ func (w *Worker) resume(ctx context.Context, sb *sandbox, s *state, restored boo
 	}
 	if !s.Unprepared {
 		w.catchUp(ctx, sb, *s)
-	} else if err := s.machine.Prepare(ctx, vm.Identity{Hostname: sb.id, Env: sb.gate.env(s.Env), Restored: restored}); err != nil {
+	} else if err := s.machine.Prepare(ctx, vm.Identity{Hostname: sb.id, Env: sb.gate.env(s.Env), Defaults: s.defaults(), Restored: restored}); err != nil {
 		return err
 	}
 	s.Paused, s.PausedForDisk, s.Unprepared = false, false, false
