@@ -2205,7 +2205,10 @@ type Entry struct {
 	TargetType FileType `protobuf:"varint,10,opt,name=target_type,json=targetType,proto3,enum=paddock.guest.v1.FileType" json:"target_type,omitempty"`
 	// Extended attributes in the namespace "user.", by their full names: those
 	// that fit in MaxAttributeBytes.
-	Attributes    map[string]string `protobuf:"bytes,11,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Attributes map[string]string `protobuf:"bytes,11,rep,name=attributes,proto3" json:"attributes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Where a symbolic link leads in the end, and the mode there; unset if it dangles.
+	TargetPath    string `protobuf:"bytes,12,opt,name=target_path,json=targetPath,proto3" json:"target_path,omitempty"`
+	TargetMode    uint32 `protobuf:"varint,13,opt,name=target_mode,json=targetMode,proto3" json:"target_mode,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2315,6 +2318,20 @@ func (x *Entry) GetAttributes() map[string]string {
 		return x.Attributes
 	}
 	return nil
+}
+
+func (x *Entry) GetTargetPath() string {
+	if x != nil {
+		return x.TargetPath
+	}
+	return ""
+}
+
+func (x *Entry) GetTargetMode() uint32 {
+	if x != nil {
+		return x.TargetMode
+	}
+	return 0
 }
 
 type StatRequest struct {
@@ -3256,7 +3273,7 @@ const file_vm_guestpb_guest_proto_rawDesc = "" +
 	"\x04exit\x18\r \x01(\v2\x16.paddock.guest.v1.ExitR\x04exit\x1a6\n" +
 	"\bEnvEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcf\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x91\x04\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12.\n" +
@@ -3272,7 +3289,11 @@ const file_vm_guestpb_guest_proto_rawDesc = "" +
 	"targetType\x12G\n" +
 	"\n" +
 	"attributes\x18\v \x03(\v2'.paddock.guest.v1.Entry.AttributesEntryR\n" +
-	"attributes\x1a=\n" +
+	"attributes\x12\x1f\n" +
+	"\vtarget_path\x18\f \x01(\tR\n" +
+	"targetPath\x12\x1f\n" +
+	"\vtarget_mode\x18\r \x01(\rR\n" +
+	"targetMode\x1a=\n" +
 	"\x0fAttributesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"U\n" +

@@ -23,6 +23,7 @@ type entry struct {
 	Owner       string            `json:"owner"`
 	Group       string            `json:"group"`
 	Modified    time.Time         `json:"modifiedTime"`
+	IsLink      bool              `json:"isSymlink,omitempty"`
 	Target      string            `json:"symlinkTarget,omitempty"`
 	Metadata    map[string]string `json:"metadata,omitempty"`
 }
@@ -47,7 +48,7 @@ func entryOf(file *guestpb.Entry) *entry {
 	case guestpb.FileType_FILE_TYPE_SYMLINK:
 		mode |= fs.ModeSymlink
 		out.Type, out.Mode = fileTypes[file.GetTargetType()], file.GetTargetMode()&uint32(fs.ModePerm)
-		out.Target = cmp.Or(file.GetTargetPath(), file.GetSymlinkTarget())
+		out.IsLink, out.Target = true, cmp.Or(file.GetTargetPath(), file.GetSymlinkTarget())
 	default:
 	}
 	out.Permissions = mode.String()

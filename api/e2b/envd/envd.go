@@ -15,7 +15,6 @@ import (
 	"paddock/fleet/previews"
 	"paddock/secrets/signer"
 	"paddock/tenants"
-	"paddock/tenants/audit"
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
 	"paddock/tenants/standing"
@@ -31,7 +30,6 @@ const (
 type Config struct {
 	Access   *access.Service
 	Previews *previews.Service
-	Audit    *audit.Log
 	Signer   *signer.Signer
 	Standing *standing.Checker
 	// Admit is quota.Service.AdmitRequest.

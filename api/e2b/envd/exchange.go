@@ -54,16 +54,7 @@ func (f *front) track(w http.ResponseWriter, r *http.Request, to route, host id.
 	e := &exchange{id: id.New[id.Request](), route: to, host: host, reply: &reply{ResponseWriter: w}, body: newRequestBody(w, r)}
 	e.request = r.WithContext(context.WithValue(r.Context(), exchangeKey{}, e))
 	e.request.Body = e.body
-	header := w.Header()
-	header.Set("X-Request-Id", string(e.id))
-	// A guest's bytes pass through here, so no browser may run them.
-	header.Set("X-Content-Type-Options", "nosniff")
-	header.Set("Content-Security-Policy", "sandbox; default-src 'none'; img-src 'self'; media-src 'self'")
-	header.Set("Cache-Control", "no-store")
-	header.Set("Referrer-Policy", "no-referrer")
-	// No credential here is ambient, so any page may use one that it holds.
-	header.Set("Access-Control-Allow-Origin", "*")
-	header.Set("Access-Control-Expose-Headers", "*")
+	e.setHeaders()
 	defer func() {
 		e.body.release()
 		cause := recover()
@@ -76,6 +67,19 @@ func (f *front) track(w http.ResponseWriter, r *http.Request, to route, host id.
 		}
 	}()
 	f.serve(e)
+}
+
+func (e *exchange) setHeaders() {
+	header := e.reply.Header()
+	header.Set("X-Request-Id", string(e.id))
+	// A guest's bytes pass through here, so no browser may run them.
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Content-Security-Policy", "sandbox; default-src 'none'; img-src 'self'; media-src 'self'")
+	header.Set("Cache-Control", "no-store")
+	header.Set("Referrer-Policy", "no-referrer")
+	// No credential here is ambient, so any page may use one that it holds.
+	header.Set("Access-Control-Allow-Origin", "*")
+	header.Set("Access-Control-Expose-Headers", "*")
 }
 
 func isPreflight(r *http.Request) bool {

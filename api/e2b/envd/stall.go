@@ -24,7 +24,9 @@ type reply struct {
 }
 
 func (r *reply) WriteHeader(status int) {
-	if status != http.StatusOK {
+	if status < http.StatusOK { // a guest's interim reply would carry its headers
+		return
+	} else if status != http.StatusOK {
 		status = cmp.Or(r.forced, status)
 	}
 	r.status = status
