@@ -30,6 +30,8 @@ type routeCase struct {
 	unaudited bool
 	// otherBody is, for a POST that takes a body, a different valid one.
 	otherBody string
+	// socket marks a WebSocket, of which the walk makes only the handshake.
+	socket bool
 }
 
 // routeReach is what a call does under another tenant's key, or a key bound to another subject.

@@ -93,7 +93,12 @@ func newRouteWalk(t *testing.T, cluster *stack.Cluster) *routeWalk {
 func (s routeStep) send(as *stack.Tenant, objects *strings.Replacer, call, body string, headers ...string) stack.Reply {
 	s.Helper()
 	method, path, _ := strings.Cut(objects.Replace(call), " ")
-	reply := as.Do(s, method, path, objects.Replace(body), append(headers, "Prefer", "wait=240")...)
+	var reply stack.Reply
+	if s.socket {
+		reply = handshake(s.T, as, path)
+	} else {
+		reply = as.Do(s, method, path, objects.Replace(body), append(headers, "Prefer", "wait=240")...)
+	}
 	s.document.validate(s.T, s.operation, reply)
 	return reply
 }

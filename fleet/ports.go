@@ -20,6 +20,7 @@ import (
 const CodePortClosed = workerpb.CodePortClosed
 
 const (
+	portAction   = "port.connect"
 	relayTimeout = 30 * time.Second
 
 	// An open connection keeps its sandbox from idling, so an unused one is not kept long.
@@ -45,11 +46,30 @@ func CheckPort(port int) error {
 // every address. It needs sandboxes:exec, and waits and wakes as Reach does. ctx bounds only
 // the dial. The connection has a CloseWrite method, and keeps the sandbox from idling while it is open.
 func (s *Service) DialPort(ctx context.Context, caller tenants.Caller, sandbox id.Sandbox, port uint16) (net.Conn, error) {
-	guest, err := s.reachPort(ctx, caller, sandbox, port)
+	guest, err := s.reachPort(ctx, caller, sandbox, port, "")
 	if err != nil {
 		return nil, err
 	}
 	return guest.DialPort(ctx, port)
+}
+
+// PortConn is a connection to a port, one of whose directions can end before the other.
+type PortConn interface {
+	net.Conn
+	CloseWrite() error
+}
+
+// Forward is DialPort for a connection of the caller's own, whose start is audited.
+func (s *Service) Forward(ctx context.Context, caller tenants.Caller, sandbox id.Sandbox, port uint16) (PortConn, error) {
+	guest, err := s.reachPort(ctx, caller, sandbox, port, portAction)
+	if err != nil {
+		return nil, s.audit.Refused(ctx, caller, portAction, string(sandbox), err)
+	}
+	conn, err := guest.DialPort(ctx, port)
+	if err != nil {
+		return nil, err
+	}
+	return conn.(PortConn), nil
 }
 
 // DialPort is Service.DialPort for a sandbox that has been reached.
@@ -60,14 +80,14 @@ func (g Guest) DialPort(ctx context.Context, port uint16) (net.Conn, error) {
 	return g.ports.dial(ctx, port)
 }
 
-func (s *Service) reachPort(ctx context.Context, caller tenants.Caller, sandbox id.Sandbox, port uint16) (Guest, error) {
-	if err := s.audit.Require(ctx, caller, tenants.SandboxesExec, "port.connect", string(sandbox)); err != nil {
+func (s *Service) reachPort(ctx context.Context, caller tenants.Caller, sandbox id.Sandbox, port uint16, audited string) (Guest, error) {
+	if err := s.audit.Require(ctx, caller, tenants.SandboxesExec, portAction, string(sandbox)); err != nil {
 		return Guest{}, err
 	}
 	if err := CheckPort(int(port)); err != nil {
 		return Guest{}, err
 	}
-	return s.Reach(ctx, caller, sandbox, "")
+	return s.Reach(ctx, caller, sandbox, audited)
 }
 
 // PortTransport sends HTTP/1.1 requests to a port of a sandbox, whatever their URLs' hosts. Each is
@@ -84,7 +104,7 @@ type portTransport struct {
 }
 
 func (t portTransport) RoundTrip(request *http.Request) (*http.Response, error) {
-	guest, err := t.service.reachPort(request.Context(), t.caller, t.sandbox, t.port)
+	guest, err := t.service.reachPort(request.Context(), t.caller, t.sandbox, t.port, "")
 	if err != nil {
 		if request.Body != nil {
 			request.Body.Close()

@@ -20,6 +20,7 @@ type Files struct {
 	client  *Client
 	sandbox string
 	user    string
+	meter   Meter // may be nil
 }
 
 // Files returns the files of a sandbox as user sees them; "" is the default user.
@@ -35,7 +36,15 @@ func (f Files) request(method, path string, route ...string) request {
 // Open streams a file's contents. A transfer that is cut gives an error, never
 // an early io.EOF. The caller closes the result.
 func (f Files) Open(ctx context.Context, path string) (io.ReadCloser, error) {
-	return f.client.open(ctx, f.request(http.MethodGet, path))
+	stream, err := f.client.openReply(ctx, f.request(http.MethodGet, path))
+	if err != nil {
+		return nil, err
+	}
+	f.expect(stream.response.ContentLength)
+	return struct {
+		io.Reader
+		io.Closer
+	}{f.metered(stream), stream}, nil
 }
 
 // Write streams contents into a file, all or nothing, and makes its parent
@@ -46,6 +55,13 @@ func (f Files) Write(ctx context.Context, path string, contents io.Reader, permi
 	if permissions.Perm() != 0 {
 		r = r.with("mode", fmt.Sprintf("%04o", uint32(permissions.Perm())))
 	}
+	if contents != nil {
+		contents = f.metered(contents)
+	}
+	return f.upload(ctx, r, contents)
+}
+
+func (f Files) upload(ctx context.Context, r request, contents io.Reader) (wire.File, error) {
 	switch contents.(type) {
 	case nil, *bytes.Buffer, *bytes.Reader, *strings.Reader: // these never block, and state their size
 		r.upload = contents

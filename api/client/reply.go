@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"net/url"
 	"time"
 )
@@ -19,6 +20,7 @@ type reply struct {
 	patience time.Duration
 	timer    *time.Timer
 	body     io.ReadCloser
+	response *http.Response // for its length and trailers
 }
 
 // newReply starts the wait for an answer's headers.

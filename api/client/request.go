@@ -142,7 +142,7 @@ func (c *Client) attempt(ctx context.Context, r request, prepared *http.Request)
 		return nil, 0, reply.explain(err)
 	}
 	c.reached.Store(true)
-	reply.body, response.Body = response.Body, reply
+	reply.response, reply.body, response.Body = response, response.Body, reply
 	if response.StatusCode >= http.StatusMultipleChoices {
 		defer reply.Close()
 		return nil, parseRetryAfter(response.Header), readProblem(response)
@@ -176,7 +176,15 @@ func (c *Client) send(ctx context.Context, r request) error {
 }
 
 // open sends r and returns its reply as a stream.
-func (c *Client) open(ctx context.Context, r request) (stream io.ReadCloser, err error) {
+func (c *Client) open(ctx context.Context, r request) (io.ReadCloser, error) {
+	stream, err := c.openReply(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	return stream, nil
+}
+
+func (c *Client) openReply(ctx context.Context, r request) (stream *reply, err error) {
 	err = c.do(ctx, r, func(body *reply) error {
 		stream = body
 		return nil

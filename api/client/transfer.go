@@ -25,8 +25,9 @@ func (f Files) Upload(ctx context.Context, local, remote string) (wire.File, err
 	case err != nil:
 		return wire.File{}, err
 	case info.IsDir():
-		return wire.File{}, fmt.Errorf("%s is a folder, and only a file can be copied", local)
+		return wire.File{}, fmt.Errorf("%s is a folder; UploadFolder copies those", local)
 	case info.Mode().IsRegular():
+		f.expect(info.Size())
 		return f.Write(ctx, remote, source, info.Mode())
 	default:
 		return f.Write(ctx, remote, source, 0)

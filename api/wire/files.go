@@ -40,3 +40,6 @@ type FileChange struct {
 	Path string `json:"path"`
 	Type string `json:"type" doc:"create, write, remove, rename or chmod."`
 }
+
+// ProblemTrailer holds, in base64, the Problem that cut an archive short, for a client that sent "TE: trailers".
+const ProblemTrailer = "Paddock-Problem"

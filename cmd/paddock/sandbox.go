@@ -16,7 +16,7 @@ import (
 func newSandboxCommand() *cobra.Command {
 	return newGroup("sandbox", "Create, use and delete sandboxes",
 		newCreateCommand(), newSandboxListCommand(), newSandboxShowCommand(), newSetCommand(), newEventsCommand(),
-		newExecCommand(), newShellCommand(), newCopyCommand(),
+		newExecCommand(), newShellCommand(), newProcessListCommand(), newCopyCommand(), newPreviewCommand(), newForwardCommand(),
 		newPauseCommand(), newSuspendCommand(), newWakeCommand(), newForkCommand(),
 		newTakeCheckpointCommand(), newRollbackCommand(), newSandboxRemoveCommand(),
 	)

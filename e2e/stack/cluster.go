@@ -22,6 +22,9 @@ import (
 	"paddock/vm/vmtest"
 )
 
+// SandboxDomain is that of a cluster. No name under it resolves, so a test dials the cluster's URL and sets Host.
+const SandboxDomain = "sandboxes.test"
+
 // Options adds arguments to a cluster's processes, after the defaults, which they override.
 type Options struct {
 	ServerArgs, WorkerArgs []string
@@ -111,7 +114,7 @@ func newCluster(t testing.TB, options Options) *Cluster {
 	}
 	c.Server = &Process{log: filepath.Join(dir, "server.log"), ready: c.serverReady, args: slices.Concat([]string{
 		"server", "--data", c.ServerData, "--database-url", c.DatabaseURL, "--listen", listen, "--rpc-listen", c.RPCAddress,
-		"--metrics-listen", metrics, "--backup-window", "1s",
+		"--metrics-listen", metrics, "--backup-window", "1s", "--sandbox-domain", SandboxDomain,
 	}, options.VaultArgs, options.ServerArgs)}
 	c.Worker = &Process{log: filepath.Join(dir, "worker.log"), args: slices.Concat([]string{
 		"worker", "--data", c.WorkerData, "--server", c.RPCAddress, "--listen", c.WorkerAddress, "--driver", drivers.QEMU,

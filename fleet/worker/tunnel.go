@@ -64,6 +64,9 @@ func join(server *tls.Conn, guest net.Conn) {
 	}()
 	if _, err := io.Copy(server, guest); err == nil && server.CloseWrite() == nil {
 		<-sent
+	} else if raw, ok := server.NetConn().(*net.TCPConn); ok {
+		_ = raw.SetLinger(0) // a reset, so that a part does not pass for the whole
+		raw.Close()
 	}
 }
 
