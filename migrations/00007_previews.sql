@@ -10,6 +10,8 @@ CREATE TABLE previews (
     public       boolean NOT NULL,
     public_until timestamptz,
     rewrite_host boolean NOT NULL,
+    -- For port 0: the Host that guests are sent, with ${PORT} in it. Empty leaves it.
+    host_mask    text NOT NULL,
     -- Every link to the port names it, so a new one ends them all.
     nonce        text NOT NULL,
     created_at   timestamptz NOT NULL DEFAULT now(),

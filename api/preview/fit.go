@@ -2,6 +2,7 @@ package preview
 
 import (
 	"bytes"
+	"cmp"
 	"io"
 	"net/http"
 	"net/url"
@@ -20,6 +21,7 @@ type fitting struct {
 	in    *http.Request
 	port  uint16
 	local bool   // the guest is told that the request is for localhost
+	mask  string // or else, if set, that it is for this host
 	token string // set for a client that came by a link, and may keep no cookies
 }
 
@@ -38,6 +40,7 @@ func (f fitting) localHost() string { return "localhost:" + strconv.Itoa(int(f.p
 
 func (f fitting) request(out *http.Request) {
 	if !f.local {
+		out.Host = cmp.Or(f.mask, out.Host)
 		return
 	}
 	out.Host = f.localHost()

@@ -83,7 +83,7 @@ func (f *front) serve(w http.ResponseWriter, r *http.Request, sandbox id.Sandbox
 	defer release()
 	pass.Caller.Request = id.New[id.Request]()
 	pass.Caller.IP, _, _ = net.SplitHostPort(r.RemoteAddr)
-	fit := fitting{in: r, port: port, local: site.RewriteHost || isDevTools(r)}
+	fit := fitting{in: r, port: port, local: site.RewriteHost || isDevTools(r), mask: site.Host}
 	if byLink {
 		fit.token = linked
 	}

@@ -27,6 +27,7 @@ type Site struct {
 	Traffic     Traffic
 	Public      bool
 	RewriteHost bool
+	Host        string // if set, what the guest is told that requests are for
 
 	nonce string
 }
@@ -47,7 +48,7 @@ func (s *Service) Locate(ctx context.Context, sandbox id.Sandbox, port uint16) (
 		switch {
 		case row.Port == nil:
 		case *row.Port == everyPort:
-			site.Traffic = trafficOf(*row.Public)
+			site.Traffic, site.Host = trafficOf(*row.Public), fillMask(*row.HostMask, port)
 		default:
 			site.Public, site.RewriteHost, site.nonce = isPublic(*row.Public, row.PublicUntil), *row.RewriteHost, *row.Nonce
 		}

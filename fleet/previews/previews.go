@@ -198,6 +198,7 @@ func (s *Service) Close(ctx context.Context, caller tenants.Caller, sandbox id.S
 // Listing is all the settings of one sandbox.
 type Listing struct {
 	Traffic  Traffic
+	HostMask string
 	Previews []Preview // by port, with no tokens
 }
 
@@ -215,7 +216,7 @@ func (s *Service) List(ctx context.Context, caller tenants.Caller, sandbox id.Sa
 		rows, err := q.List(ctx, sandbox)
 		for _, row := range rows {
 			if row.Port == everyPort {
-				list.Traffic = trafficOf(row.Public)
+				list.Traffic, list.HostMask = trafficOf(row.Public), row.HostMask
 				continue
 			}
 			p := Preview{Port: uint16(row.Port), Public: isPublic(row.Public, row.PublicUntil), RewriteHost: row.RewriteHost}

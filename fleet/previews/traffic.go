@@ -2,10 +2,14 @@ package previews
 
 import (
 	"context"
+	"regexp"
+	"strconv"
+	"strings"
 
 	"paddock/fleet/previews/internal/queries"
 	"paddock/secrets/signer"
 	"paddock/tenants"
+	"paddock/tenants/fault"
 	"paddock/tenants/id"
 	"paddock/tenants/idempotency"
 )
@@ -29,15 +33,29 @@ func trafficOf(public bool) Traffic {
 
 // SetTraffic makes all of a sandbox's ports public, or has them demand a TrafficToken. It needs
 // sandboxes:write, as it is a part of making the sandbox. A fork inherits no setting.
-func (s *Service) SetTraffic(ctx context.Context, caller tenants.Caller, sandbox id.Sandbox, public bool) error {
+func (s *Service) SetTraffic(ctx context.Context, caller tenants.Caller, sandbox id.Sandbox, public bool, hostMask string) error {
 	action := "preview.restrict"
 	if public {
 		action = "preview.publish"
 	}
-	return s.changeWith(ctx, caller, tenants.SandboxesWrite, sandbox, action, nil, idempotency.Key{}, func(t *txn) error {
-		_, err := t.save(ctx, queries.SaveParams{Port: everyPort, Public: public})
+	return s.changeWith(ctx, caller, tenants.SandboxesWrite, sandbox, action, CheckHostMask(hostMask), idempotency.Key{}, func(t *txn) error {
+		_, err := t.save(ctx, queries.SaveParams{Port: everyPort, Public: public, HostMask: hostMask})
 		return err
 	})
+}
+
+var maskedHost = regexp.MustCompile(`^[\w.-]{1,253}(:\d{1,5})?$`)
+
+// CheckHostMask refuses what cannot be the Host that SetTraffic has guests sent. ${PORT} in it is the port, and empty is no mask.
+func CheckHostMask(mask string) error {
+	if mask != "" && !maskedHost.MatchString(fillMask(mask, 1)) {
+		return fault.Invalidf("a host mask is a name with an optional port, like localhost:${PORT}")
+	}
+	return nil
+}
+
+func fillMask(mask string, port uint16) string {
+	return strings.ReplaceAll(mask, "${PORT}", strconv.Itoa(int(port)))
 }
 
 // TrafficToken returns a token that opens every port of one sandbox, for as long as the caller

@@ -18,6 +18,7 @@ type Preview struct {
 	Public      bool
 	PublicUntil *time.Time
 	RewriteHost bool
+	HostMask    string
 	Nonce       string
 	CreatedAt   time.Time
 }

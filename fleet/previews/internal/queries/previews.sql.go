@@ -24,7 +24,7 @@ func (q *Queries) GetSandbox(ctx context.Context, argID id.Sandbox) (string, err
 }
 
 const list = `-- name: List :many
-SELECT sandbox_id, port, tenant_id, subject, public, public_until, rewrite_host, nonce, created_at FROM previews WHERE sandbox_id = $1 ORDER BY port
+SELECT sandbox_id, port, tenant_id, subject, public, public_until, rewrite_host, host_mask, nonce, created_at FROM previews WHERE sandbox_id = $1 ORDER BY port
 `
 
 func (q *Queries) List(ctx context.Context, sandboxID id.Sandbox) ([]Preview, error) {
@@ -44,6 +44,7 @@ func (q *Queries) List(ctx context.Context, sandboxID id.Sandbox) ([]Preview, er
 			&i.Public,
 			&i.PublicUntil,
 			&i.RewriteHost,
+			&i.HostMask,
 			&i.Nonce,
 			&i.CreatedAt,
 		); err != nil {
@@ -58,7 +59,7 @@ func (q *Queries) List(ctx context.Context, sandboxID id.Sandbox) ([]Preview, er
 }
 
 const locate = `-- name: Locate :many
-SELECT s.tenant_id, s.subject, p.port, p.public, p.public_until, p.rewrite_host, p.nonce
+SELECT s.tenant_id, s.subject, p.port, p.public, p.public_until, p.rewrite_host, p.host_mask, p.nonce
 FROM sandboxes s LEFT JOIN previews p ON p.sandbox_id = s.id AND p.port IN (0, $2::integer)
 WHERE s.id = $1 AND s.state NOT IN ('failed', 'deleted')
 `
@@ -75,6 +76,7 @@ type LocateRow struct {
 	Public      *bool
 	PublicUntil *time.Time
 	RewriteHost *bool
+	HostMask    *string
 	Nonce       *string
 }
 
@@ -95,6 +97,7 @@ func (q *Queries) Locate(ctx context.Context, arg LocateParams) ([]LocateRow, er
 			&i.Public,
 			&i.PublicUntil,
 			&i.RewriteHost,
+			&i.HostMask,
 			&i.Nonce,
 		); err != nil {
 			return nil, err
@@ -138,9 +141,11 @@ func (q *Queries) Remove(ctx context.Context, arg RemoveParams) error {
 }
 
 const save = `-- name: Save :one
-INSERT INTO previews (sandbox_id, port, tenant_id, subject, public, public_until, rewrite_host, nonce) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-ON CONFLICT (sandbox_id, port) DO UPDATE SET public = excluded.public, public_until = excluded.public_until, rewrite_host = excluded.rewrite_host
-RETURNING sandbox_id, port, tenant_id, subject, public, public_until, rewrite_host, nonce, created_at
+INSERT INTO previews (sandbox_id, port, tenant_id, subject, public, public_until, rewrite_host, nonce, host_mask)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+ON CONFLICT (sandbox_id, port) DO UPDATE SET public = excluded.public, public_until = excluded.public_until, rewrite_host = excluded.rewrite_host,
+    host_mask = excluded.host_mask
+RETURNING sandbox_id, port, tenant_id, subject, public, public_until, rewrite_host, host_mask, nonce, created_at
 `
 
 type SaveParams struct {
@@ -152,6 +157,7 @@ type SaveParams struct {
 	PublicUntil *time.Time
 	RewriteHost bool
 	Nonce       string
+	HostMask    string
 }
 
 func (q *Queries) Save(ctx context.Context, arg SaveParams) (Preview, error) {
@@ -164,6 +170,7 @@ func (q *Queries) Save(ctx context.Context, arg SaveParams) (Preview, error) {
 		arg.PublicUntil,
 		arg.RewriteHost,
 		arg.Nonce,
+		arg.HostMask,
 	)
 	var i Preview
 	err := row.Scan(
@@ -174,6 +181,7 @@ func (q *Queries) Save(ctx context.Context, arg SaveParams) (Preview, error) {
 		&i.Public,
 		&i.PublicUntil,
 		&i.RewriteHost,
+		&i.HostMask,
 		&i.Nonce,
 		&i.CreatedAt,
 	)
