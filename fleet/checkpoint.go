@@ -11,6 +11,7 @@ import (
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
 	"paddock/tenants/idempotency"
+	"paddock/tenants/quota"
 )
 
 // The bounds of checkpoints.
@@ -47,6 +48,11 @@ func (s *Service) TakeCheckpoint(ctx context.Context, caller tenants.Caller, key
 		if kept >= MaxCheckpoints {
 			return fault.New(fault.Conflict, "too_many_checkpoints", "a sandbox can have %d checkpoints; delete one first", MaxCheckpoints)
 		}
+		if sb.State.inMemory() {
+			if _, err := quota.AdmitStorage(ctx, t.tx, sb.Tenant); err != nil {
+				return err
+			}
+		}
 		return planCheckpoint(t, sb, op)
 	})
 }
@@ -81,6 +87,9 @@ func (s *Service) performCheckpoint(ctx context.Context, j job) (commit, error) 
 
 // addCheckpoint names the sandbox's last snapshot. A rolling checkpoint thins out the earlier ones.
 func (t *txn) addCheckpoint(sb *Sandbox, p params) error {
+	if p.Checkpoint == "" { // a workshop's, which its build keeps
+		return nil
+	}
 	rolling := p.Cause == string(checkpointTimer)
 	err := t.q.InsertCheckpoint(t.ctx, queries.InsertCheckpointParams{
 		ID: p.Checkpoint, TenantID: sb.Tenant, Subject: sb.Subject, SandboxID: sb.ID, Name: p.Name, Rolling: rolling,
