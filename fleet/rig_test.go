@@ -165,7 +165,8 @@ func (r *rig) until(t failer, done func() error) {
 
 // idle returns nil if no operation is open and no timer is due.
 func (r *rig) idle(t failer) error {
-	busy := r.count(t, `SELECT (SELECT count(*) FROM operations WHERE ended_at IS NULL) + (SELECT count(*) FROM sandboxes WHERE due_at <= $1)`, r.now())
+	busy := r.count(t, `SELECT (SELECT count(*) FROM operations WHERE ended_at IS NULL) +
+		(SELECT count(*) FROM sandboxes JOIN quotas USING (tenant_id) WHERE due_at <= $1 AND holds = '{}')`, r.now())
 	if busy > 0 {
 		return fmt.Errorf("%d operations are open or timers due", busy)
 	}
@@ -188,6 +189,11 @@ func (r *rig) settle(t failer) {
 		if r.count(t, `SELECT count(*) FROM nodes n WHERE (reserved_memory_mib, reserved_disk_mib) <> (
 			SELECT coalesce(sum(memory_mib + n.overhead_mib), 0), coalesce(sum(memory_mib + disk_mib), 0) FROM sandboxes WHERE node_id = n.id)`) > 0 {
 			return errors.New("a node's reservations are not those of its sandboxes")
+		}
+		if r.count(t, `SELECT count(*) FROM quotas q WHERE (sandboxes, vcpus, memory_mib) <> (
+			SELECT count(*), coalesce(sum(vcpus), 0), coalesce(sum(memory_mib), 0) FROM sandboxes
+			WHERE tenant_id = q.tenant_id AND state IN ('running', 'paused') AND NOT labels ? 'paddock.build')`) > 0 {
+			return errors.New("a quota's counts are not those of its sandboxes")
 		}
 		return r.idle(t)
 	})

@@ -38,6 +38,8 @@ const (
 
 	// vmsEachNode is few, so that some calls find no room.
 	vmsEachNode = 4
+	// packBytes is what each upload adds to its parent's.
+	packBytes = 64 << 20
 )
 
 var errNoAnswer = connect.NewError(connect.CodeUnavailable, errors.New("injected silence"))
@@ -53,6 +55,11 @@ type world struct {
 	died    map[id.Sandbox]bool
 	taken   map[string]*taken // by snapshot ID
 	illegal error
+
+	room       int // in VMs, on each node
+	bucketDown bool
+	// changed, if set, is called with the world locked whenever a guest may have changed.
+	changed func(*faultyWorker, id.Sandbox, *guest)
 }
 
 type taken struct {
@@ -80,7 +87,7 @@ type guest struct {
 }
 
 func newWorld(catalog *snapshots.Catalog) *world {
-	w := &world{catalog: catalog, died: map[id.Sandbox]bool{}, taken: map[string]*taken{}}
+	w := &world{catalog: catalog, room: vmsEachNode, died: map[id.Sandbox]bool{}, taken: map[string]*taken{}}
 	for i := range w.workers {
 		w.workers[i] = &faultyWorker{world: w, node: id.New[id.Node](), guests: map[id.Sandbox]*guest{}}
 	}
@@ -156,7 +163,7 @@ func (w *faultyWorker) heartbeat() *workerpb.HeartbeatRequest {
 	}
 	beat := &workerpb.HeartbeatRequest{
 		Address: w.address, Compat: &workerpb.Compat{Key: "test"}, BaseBuild: "test", Vcpus: 1, OverheadMib: vm.OverheadMiB,
-		MemoryMib: int64(vmsEachNode * (workerpb.BaseSize.MemoryMiB + vm.OverheadMiB)), DiskMib: 1 << 20,
+		MemoryMib: int64(w.room * (workerpb.BaseSize.MemoryMiB + vm.OverheadMiB)), DiskMib: 1 << 20,
 	}
 	for sandbox, g := range w.guests {
 		report := &workerpb.SandboxReport{Fence: &workerpb.Fence{SandboxId: string(sandbox), Seq: g.seq}}
@@ -208,6 +215,9 @@ func serve[Reply any](w *faultyWorker, fence *workerpb.Fence, asks fleet.State, 
 			g.seq, g.startFailure = fence.GetSeq(), nil
 		}
 		defer w.checkOneCopy(sandbox)
+		if w.changed != nil {
+			defer w.changed(w, sandbox, g)
+		}
 		return act(g, next == refused)
 	}
 	switch next {
@@ -337,7 +347,7 @@ func (w *faultyWorker) Capture(_ context.Context, request *workerpb.CaptureReque
 			w.taken[target] = &taken{memory: g.memory, node: w.node}
 		}
 		switch {
-		case refuse: // as when the bucket is down, with the guest already stopped
+		case refuse, w.bucketDown && request.GetUpload(): // as when the bucket is down, with the guest already stopped
 			return nil, refusal(codeInjected)
 		case request.GetUpload():
 			return w.upload(target, request.GetParent().GetId())
@@ -369,7 +379,10 @@ func (w *faultyWorker) upload(target, parent string) (*workerpb.CaptureResponse,
 	if parent != "" {
 		names = append(names, w.taken[parent].upload.GetPacks()...)
 	}
-	w.taken[target].upload = &workerpb.CaptureResponse{Manifest: names[0], Packs: names[1:], Compat: &workerpb.Compat{Key: "test"}}
+	w.taken[target].upload = &workerpb.CaptureResponse{
+		Manifest: names[0], Packs: names[1:], Compat: &workerpb.Compat{Key: "test"},
+		StoredBytes: int64(len(names)-2) * packBytes, // the first pack is the platform's
+	}
 	return w.taken[target].upload, nil
 }
 

@@ -111,7 +111,11 @@ func (r Run) beyond(mark queries.FindRunsRow) (Entry, time.Time) {
 	entry.MemoryMiBMillis, entry.EgressBytes = billed*int64(mark.MemoryMib), r.EgressBytes-mark.EgressBytes
 	if !r.Paused {
 		entry.VCPUMillis = billed * int64(mark.Vcpus)
-		entry.CPUUsedMillis = min(r.CPUUsedMillis-mark.CpuUsedMs, entry.VCPUMillis) // the VMM's own work can make it more
+		used := Totals{CPUUsedMillis: r.CPUUsedMillis - mark.CpuUsedMs}
+		if through.After(cut) && length > 0 {
+			used = used.share(entry.To.Sub(entry.From), length)
+		}
+		entry.CPUUsedMillis = min(used.CPUUsedMillis, entry.VCPUMillis) // the VMM's own work can make it more
 	}
 	return entry, through
 }
