@@ -8,13 +8,13 @@ type Billing struct {
 	PeriodStart time.Time `json:"period_start"`
 	PeriodEnd   time.Time `json:"period_end"`
 
-	MonthlyFee    string  `json:"monthly_fee_usd"`
-	MonthlyCredit string  `json:"monthly_credit_usd"`
-	Cost          string  `json:"cost_usd" doc:"The price of the usage so far."`
-	Charge        string  `json:"charge_usd" doc:"What the credit leaves of the cost."`
-	Cap           *string `json:"cap_usd" doc:"The limit on the charge."`
-	Warning int      `json:"warning" doc:"80 or 100 from that percentage of the cap or the free credit, and otherwise 0."`
-	Holds   []string `json:"holds" doc:"Why sandboxes are suspended and may not start."`
+	MonthlyFee    string   `json:"monthly_fee_usd"`
+	MonthlyCredit string   `json:"monthly_credit_usd"`
+	Cost          string   `json:"cost_usd" doc:"The price of the usage so far."`
+	Charge        string   `json:"charge_usd" doc:"What the credit leaves of the cost."`
+	Cap           *string  `json:"cap_usd" doc:"The limit on the charge."`
+	Warning       int      `json:"warning" doc:"80 or 100 from that percentage of the cap or the free credit, and otherwise 0."`
+	Holds         []string `json:"holds" doc:"Why sandboxes are suspended and may not start."`
 
 	Payments   bool       `json:"payments" doc:"Whether this installation takes payments."`
 	Subscribed bool       `json:"subscribed"`

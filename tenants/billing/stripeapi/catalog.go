@@ -29,9 +29,11 @@ type Rate struct {
 }
 
 // A price's amount is part of its name, so a change makes a new one and subscribers keep theirs.
-func (o Offer) feeKey() string        { return fmt.Sprintf("paddock_%s_fee_%d", o.Plan, o.FeeCents) }
-func (o Offer) rateKey(r Rate) string { return fmt.Sprintf("%s_%s_%d", r.Meter.Name, o.Plan, r.NanoDollars) }
-func (o Offer) coupon() string        { return fmt.Sprintf("paddock_credit_%d", o.CreditCents) }
+func (o Offer) feeKey() string { return fmt.Sprintf("paddock_%s_fee_%d", o.Plan, o.FeeCents) }
+func (o Offer) rateKey(r Rate) string {
+	return fmt.Sprintf("%s_%s_%d", r.Meter.Name, o.Plan, r.NanoDollars)
+}
+func (o Offer) coupon() string { return fmt.Sprintf("paddock_credit_%d", o.CreditCents) }
 
 // ErrNotSetUp says that Stripe lacks an object that Setup makes.
 var ErrNotSetUp = errors.New("the Stripe account lacks Paddock's present prices or meters: run paddock admin billing setup")

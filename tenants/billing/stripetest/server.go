@@ -82,9 +82,14 @@ func (s *Server) route(pattern string, handler func(*http.Request) reply) {
 	s.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		method := r.Method
+		if method == http.MethodDelete { // which has a form too, that ParseForm would skip
+			r.Method = http.MethodPost
+		}
 		if err := r.ParseForm(); err != nil {
 			s.t.Errorf("%s: %v", pattern, err)
 		}
+		r.Method = method
 		if s.check != nil {
 			s.check(r)
 		}
