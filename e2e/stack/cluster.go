@@ -19,6 +19,7 @@ import (
 	"paddock/infra/drivers"
 	"paddock/infra/postgres"
 	"paddock/infra/postgres/pgtest"
+	"paddock/tenants/billing/stripetest"
 	"paddock/vm/vmtest"
 )
 
@@ -41,6 +42,7 @@ type Cluster struct {
 	DatabaseURL            string
 	DB                     *pgxpool.Pool // as the superuser
 	Server, Worker         *Process
+	Stripe                 *stripetest.Server // set up, and shared by the cluster's tenants
 
 	dir       string
 	postgres  *postgres.Server
@@ -112,9 +114,11 @@ func newCluster(t testing.TB, options Options) *Cluster {
 	if c.DB, err = pgxpool.New(context.Background(), c.DatabaseURL); err != nil {
 		t.Fatal(errors.Join(err, c.postgres.Stop(), os.RemoveAll(dir)))
 	}
+	c.Stripe = stripetest.Start(time.Now)
 	c.Server = &Process{log: filepath.Join(dir, "server.log"), ready: c.serverReady, args: slices.Concat([]string{
 		"server", "--data", c.ServerData, "--database-url", c.DatabaseURL, "--listen", listen, "--rpc-listen", c.RPCAddress,
 		"--metrics-listen", metrics, "--backup-window", "1s", "--sandbox-domain", SandboxDomain,
+		"--stripe-key", stripetest.Key, "--stripe-url", c.Stripe.URL, "--stripe-webhook-secret", stripetest.WebhookSecret,
 	}, options.VaultArgs, options.ServerArgs)}
 	c.Worker = &Process{log: filepath.Join(dir, "worker.log"), args: slices.Concat([]string{
 		"worker", "--data", c.WorkerData, "--server", c.RPCAddress, "--listen", c.WorkerAddress, "--driver", drivers.QEMU,
@@ -139,9 +143,17 @@ func (c *Cluster) revive(t testing.TB) {
 		c.Server.Start(t)
 	}
 	if !c.Worker.Running() {
+		c.AdminBilling(t, "setup")
 		token := Output(t, append([]string{"admin", "join-token", "--data", c.ServerData}, c.vaultArgs...)...)
 		c.Worker.Start(t, "--join-token", strings.TrimSpace(string(token)))
 	}
+}
+
+// AdminBilling runs `paddock admin billing`, which must succeed, and returns its standard output.
+func (c *Cluster) AdminBilling(t testing.TB, args ...string) []byte {
+	t.Helper()
+	return Output(t, slices.Concat([]string{"admin", "billing"}, args,
+		[]string{"--database-url", c.DatabaseURL, "--stripe-key", stripetest.Key, "--stripe-url", c.Stripe.URL})...)
 }
 
 func (c *Cluster) serverReady() error {
@@ -206,7 +218,7 @@ func (c *Cluster) AwaitSettled(t testing.TB) {
 func (c *Cluster) close() error {
 	err := errors.Join(c.Worker.stop(stopSignal), c.Server.stop(stopSignal))
 	c.DB.Close()
-	err = errors.Join(err, c.postgres.Stop())
+	err = errors.Join(err, c.postgres.Stop(), c.Stripe.Close())
 	if sweepErr := sweep(c.WorkerData, drivers.Options{Name: drivers.QEMU}); sweepErr != nil {
 		return errors.Join(err, sweepErr)
 	}

@@ -39,7 +39,9 @@ func (c *Cluster) Tenant(t testing.TB) *Tenant {
 	tenant.ID = made.ID
 	t.Cleanup(func() {
 		c.revive(t)
-		tenant.clear(t)
+		if c.Count(t, "SELECT count(*) FROM closures WHERE tenant = $1", made.ID) == 0 {
+			tenant.clear(t)
+		}
 	})
 	return tenant
 }

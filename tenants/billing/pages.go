@@ -54,7 +54,7 @@ func (s *Service) Checkout(ctx context.Context, caller tenants.Caller, key idemp
 
 // Portal returns the address of Stripe's page on which the caller's tenant pays, changes cards and cancels.
 func (s *Service) Portal(ctx context.Context, caller tenants.Caller, key idempotency.Key, returnURL string) (string, error) {
-	entry := audit.Entry{Action: "billing.portal", Target: string(caller.Tenant)}
+	entry := audit.Entry{Action: "billing.portal", Target: "stripe"}
 	return s.page(ctx, caller, key, entry, returnURL, func(customer string) (string, error) {
 		address, err := s.config.Stripe.Portal(ctx, customer, returnURL)
 		return address, stripeFault(err)

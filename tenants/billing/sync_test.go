@@ -23,7 +23,7 @@ import (
 func TestStripeMockAcceptsEveryRequest(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	checked := r.stripe.CheckWithMock()
+	checked := r.stripe.CheckWithMock(t)
 	r.subscribe()
 	r.useAt(r.now(), usage.Totals{VCPUMillis: 5000, MemoryMiBMillis: 1 << 30, StorageKiBSeconds: 1 << 40, EgressBytes: 1 << 31})
 	r.ok(r.sync())

@@ -22,7 +22,7 @@ func (s *Server) meterRoutes() {
 			value: number(r, "payload[value]"), time: time.Unix(number(r, "timestamp"), 0), received: s.now(),
 		}
 		if age := e.received.Sub(e.time); e.value <= 0 || e.value >= 1e15 || len(e.identifier) > 100 || age > 35*24*time.Hour || age < -5*time.Minute {
-			s.t.Errorf("an event that Stripe would refuse: %+v", e)
+			s.complain("an event that Stripe would refuse: %+v", e)
 			return refuse(http.StatusBadRequest, "Invalid event")
 		}
 		if s.find("billing/meters", "event_name", e.meter) == nil {

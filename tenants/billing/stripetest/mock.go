@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"testing"
 	"time"
 )
 
@@ -17,25 +18,25 @@ const mockStartWait = time.Minute
 // CheckWithMock also gives every request to Stripe's own stripe-mock, which knows the real API's
 // shapes, and fails the test if that refuses one. It returns a function that lists the calls checked so far.
 // Without stripe-mock on the PATH the test is skipped, or fails if CI is "true".
-func (s *Server) CheckWithMock() (checked func() map[string]bool) {
-	s.t.Helper()
+func (s *Server) CheckWithMock(t testing.TB) (checked func() map[string]bool) {
+	t.Helper()
 	program, err := exec.LookPath("stripe-mock")
 	if err != nil && os.Getenv("CI") == "true" {
-		s.t.Fatal(err)
+		t.Fatal(err)
 	} else if err != nil {
-		s.t.Skip(err)
+		t.Skip(err)
 	}
 	// Sockets in a folder, because with ports it would listen on every interface.
 	dir, err := os.MkdirTemp("", "stripe-mock")
 	if err != nil {
-		s.t.Fatal(err)
+		t.Fatal(err)
 	}
 	socket := filepath.Join(dir, "http")
 	mock := exec.Command(program, "-http-unix", socket, "-https-unix", filepath.Join(dir, "https")) //nolint:gosec // found above
 	if err := mock.Start(); err != nil {
-		s.t.Fatal(err)
+		t.Fatal(err)
 	}
-	s.t.Cleanup(func() {
+	t.Cleanup(func() {
 		_ = mock.Process.Kill()
 		_ = mock.Wait()
 		_ = os.RemoveAll(dir)
@@ -44,7 +45,7 @@ func (s *Server) CheckWithMock() (checked func() map[string]bool) {
 		if _, err := os.Stat(socket); err == nil {
 			break
 		} else if time.Now().After(deadline) {
-			s.t.Fatalf("stripe-mock did not start: %v", err)
+			t.Fatalf("stripe-mock did not start: %v", err)
 		}
 	}
 	client := &http.Client{Timeout: mockStartWait, Transport: &http.Transport{
@@ -66,17 +67,17 @@ func (s *Server) CheckWithMock() (checked func() map[string]bool) {
 func (s *Server) replay(client *http.Client, r *http.Request) {
 	request, err := http.NewRequestWithContext(r.Context(), r.Method, "http://localhost"+r.URL.RequestURI(), strings.NewReader(r.PostForm.Encode()))
 	if err != nil {
-		s.t.Error(err)
+		s.complain("asking stripe-mock: %w", err)
 		return
 	}
 	request.Header = r.Header.Clone()
 	answer, err := client.Do(request)
 	if err != nil {
-		s.t.Error(err)
+		s.complain("asking stripe-mock: %w", err)
 		return
 	}
 	defer answer.Body.Close()
 	if body, _ := io.ReadAll(answer.Body); answer.StatusCode != http.StatusOK {
-		s.t.Errorf("stripe-mock refuses %s %s: %d %s", r.Pattern, r.Form.Encode(), answer.StatusCode, body)
+		s.complain("stripe-mock refuses %s %s: %d %s", r.Pattern, r.Form.Encode(), answer.StatusCode, body)
 	}
 }

@@ -4,6 +4,7 @@ package stripetest
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -33,11 +34,12 @@ const (
 type Server struct {
 	URL string
 
-	t   testing.TB
-	now func() time.Time
-	mux *http.ServeMux
+	now    func() time.Time
+	mux    *http.ServeMux
+	server *httptest.Server
 
 	mu            sync.Mutex
+	complaints    error
 	fault         func(*http.Request) Fault
 	check         func(*http.Request)
 	serial        int
@@ -59,16 +61,38 @@ type reply struct {
 	at     time.Time
 }
 
-// New starts a stand-in on loopback, which lives by the given clock.
+// New is Start for one test, which fails if the stand-in is misused.
 func New(t testing.TB, now func() time.Time) *Server {
-	s := &Server{t: t, now: now, mux: http.NewServeMux(), replies: map[string]reply{}, catalog: map[string][]object{}, sessions: map[string]session{}}
+	s := Start(now)
+	t.Cleanup(func() {
+		if err := s.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return s
+}
+
+// Start starts a stand-in on loopback, which lives by the given clock.
+func Start(now func() time.Time) *Server {
+	s := &Server{now: now, mux: http.NewServeMux(), replies: map[string]reply{}, catalog: map[string][]object{}, sessions: map[string]session{}}
 	s.catalogRoutes()
 	s.meterRoutes()
 	s.subscriptionRoutes()
-	server := httptest.NewServer(s.mux)
-	t.Cleanup(server.Close)
-	s.URL = server.URL
+	s.server = httptest.NewServer(s.mux)
+	s.URL = s.server.URL
 	return s
+}
+
+// Close stops the stand-in, and returns what it was sent that no correct client would send.
+func (s *Server) Close() error {
+	s.server.Close()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.complaints
+}
+
+func (s *Server) complain(format string, args ...any) {
+	s.complaints = errors.Join(s.complaints, fmt.Errorf(format, args...))
 }
 
 // Fail decides the fault of each request from now on. nil means none.
@@ -87,7 +111,7 @@ func (s *Server) route(pattern string, handler func(*http.Request) reply) {
 			r.Method = http.MethodPost
 		}
 		if err := r.ParseForm(); err != nil {
-			s.t.Errorf("%s: %v", pattern, err)
+			s.complain("%s: %w", pattern, err)
 		}
 		r.Method = method
 		if s.check != nil {
@@ -131,7 +155,7 @@ func (s *Server) once(r *http.Request, handler func(*http.Request) reply) reply 
 		answer.form, answer.at = r.Form.Encode(), s.now()
 		s.replies[key] = answer
 	} else if answer.form != r.Form.Encode() {
-		s.t.Errorf("the idempotency key %q was used for two different requests", key)
+		s.complain("the idempotency key %q was used for two different requests", key)
 		return refuse(http.StatusBadRequest, "The key was used with other parameters")
 	}
 	return answer

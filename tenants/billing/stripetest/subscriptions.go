@@ -151,7 +151,7 @@ func (s *Server) Subscribe(url string) {
 	defer s.mu.Unlock()
 	from, known := s.sessions[path.Base(url)]
 	if !known {
-		s.t.Errorf("%q is no Checkout", url)
+		s.complain("%q is no Checkout", url)
 	}
 	now := s.now().Truncate(time.Second)
 	s.subscriptions = append(s.subscriptions, &subscription{session: from, id: s.newID("sub"), started: now, from: now, to: from.anchor})
