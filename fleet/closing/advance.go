@@ -13,6 +13,7 @@ import (
 	"paddock/tenants"
 	"paddock/tenants/billing"
 	"paddock/tenants/id"
+	"paddock/tenants/usage"
 )
 
 const (
@@ -62,6 +63,9 @@ func (s *Service) take(ctx context.Context, tenant id.Tenant, step Step) (Step, 
 		}
 		return Billing, reportWait, nil
 	case Billing:
+		if err := s.endStorage(ctx, tenant); err != nil {
+			return Billing, 0, err
+		}
 		subscribed, err := s.Billing.Flush(ctx, tenant)
 		if subscribed {
 			return Invoicing, billing.SettleTime, err
@@ -84,4 +88,12 @@ func (s *Service) empty(ctx context.Context, tenant id.Tenant) (bool, error) {
 		}
 	}
 	return len(left) == 0 && err == nil, err
+}
+
+// endStorage has the ledger catch up with checkpoints, which it otherwise does once an hour.
+func (s *Service) endStorage(ctx context.Context, tenant id.Tenant) error {
+	if err := queries.New(s.DB.System()).DropCheckpoints(ctx, tenant); err != nil {
+		return err
+	}
+	return usage.MeterStorage(ctx, s.DB, time.Now())
 }

@@ -59,8 +59,8 @@ func (s *Service) books(ctx context.Context, tenant id.Tenant) (books, error) {
 		return books{}, err
 	}
 	b := books{owed: amounts{}, settled: amounts{}, counted: countedIn(periods)}
-	// Storage is entered up to an hour after it began.
-	horizon := s.now().Add(-time.Hour - SendPeriod - SettleTime)
+	// Storage is entered up to 65 minutes after it began.
+	horizon := s.now().Add(-65*time.Minute - SendPeriod - SettleTime)
 	for _, p := range periods {
 		owed, err := p.owed(ctx, s.config.DB.System())
 		if err != nil {
