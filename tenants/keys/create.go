@@ -37,6 +37,8 @@ type Spec struct {
 	ExpiresAt *time.Time
 
 	EgressProfiles []string // need not exist yet; empty inherits
+
+	member id.Member
 }
 
 // Created is a new key, with the secret that is shown only now.
@@ -88,11 +90,15 @@ func issue(ctx context.Context, tx pgx.Tx, caller tenants.Caller, keyID id.Key, 
 	if err := checkCount(ctx, q, caller.Tenant, spec.Subject); err != nil {
 		return Created{}, err
 	}
+	member, err := holder(ctx, q, caller, spec.member)
+	if err != nil {
+		return Created{}, err
+	}
 	secret := newSecret()
 	row, err := q.Insert(ctx, queries.InsertParams{
 		ID: keyID, TenantID: caller.Tenant, Subject: spec.Subject, Name: spec.Name, Scopes: convert[string](spec.Scopes),
 		Hash: secret.hash(), Hint: secret.hint(), CreatedBy: caller.Actor, ExpiresAt: spec.ExpiresAt,
-		EgressProfiles: spec.EgressProfiles,
+		EgressProfiles: spec.EgressProfiles, MemberID: member,
 	})
 	if err != nil {
 		return Created{}, err

@@ -26,7 +26,8 @@ type Key struct {
 	Hint       string // the secret's last four characters
 	Scopes     []tenants.Scope
 	Subject    string
-	CreatedBy  string // the maker's Actor
+	Member     id.Member // set for a personal key
+	CreatedBy  string    // the maker's Actor
 	CreatedAt  time.Time
 	ExpiresAt  *time.Time
 	LastUsedAt *time.Time // to within a minute
@@ -35,7 +36,7 @@ type Key struct {
 	EgressProfiles []string // those that it may use; empty means all
 }
 
-// Service manages API keys. Every method that takes a caller needs keys:write.
+// Service manages API keys. Every method that takes a caller needs keys:write, except those for personal keys.
 type Service struct {
 	db     *db.DB
 	audit  *audit.Log
@@ -119,7 +120,7 @@ func find(ctx context.Context, keyID id.Key, query func(context.Context, id.Key)
 func fromRow(row queries.ApiKey) Key {
 	return Key{
 		ID: row.ID, Name: row.Name, Hint: row.Hint, Scopes: convert[tenants.Scope](row.Scopes), Subject: row.Subject,
-		CreatedBy: row.CreatedBy, CreatedAt: row.CreatedAt,
+		Member: row.MemberID, CreatedBy: row.CreatedBy, CreatedAt: row.CreatedAt,
 		ExpiresAt: row.ExpiresAt, LastUsedAt: row.LastUsedAt, RevokedAt: row.RevokedAt,
 		EgressProfiles: profilesOf(row),
 	}

@@ -1,6 +1,6 @@
 -- name: Insert :one
-INSERT INTO api_keys (id, tenant_id, subject, name, scopes, hash, hint, created_by, expires_at, egress_profiles)
-VALUES (@id, @tenant_id, @subject, @name, @scopes, @hash, @hint, @created_by, @expires_at, coalesce(@egress_profiles::text[], '{}'))
+INSERT INTO api_keys (id, tenant_id, subject, name, scopes, hash, hint, created_by, expires_at, egress_profiles, member_id)
+VALUES (@id, @tenant_id, @subject, @name, @scopes, @hash, @hint, @created_by, @expires_at, coalesce(@egress_profiles::text[], '{}'), @member_id)
 RETURNING *;
 
 -- name: CountLive :one

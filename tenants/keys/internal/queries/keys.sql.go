@@ -36,7 +36,7 @@ func (q *Queries) CountLive(ctx context.Context, arg CountLiveParams) (CountLive
 }
 
 const get = `-- name: Get :one
-SELECT id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles FROM api_keys WHERE id = $1
+SELECT id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles, member_id FROM api_keys WHERE id = $1
 `
 
 func (q *Queries) Get(ctx context.Context, argID id.Key) (ApiKey, error) {
@@ -56,14 +56,15 @@ func (q *Queries) Get(ctx context.Context, argID id.Key) (ApiKey, error) {
 		&i.LastUsedAt,
 		&i.RevokedAt,
 		&i.EgressProfiles,
+		&i.MemberID,
 	)
 	return i, err
 }
 
 const insert = `-- name: Insert :one
-INSERT INTO api_keys (id, tenant_id, subject, name, scopes, hash, hint, created_by, expires_at, egress_profiles)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, coalesce($10::text[], '{}'))
-RETURNING id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles
+INSERT INTO api_keys (id, tenant_id, subject, name, scopes, hash, hint, created_by, expires_at, egress_profiles, member_id)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, coalesce($10::text[], '{}'), $11)
+RETURNING id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles, member_id
 `
 
 type InsertParams struct {
@@ -77,6 +78,7 @@ type InsertParams struct {
 	CreatedBy      string
 	ExpiresAt      *time.Time
 	EgressProfiles []string
+	MemberID       id.Member
 }
 
 func (q *Queries) Insert(ctx context.Context, arg InsertParams) (ApiKey, error) {
@@ -91,6 +93,7 @@ func (q *Queries) Insert(ctx context.Context, arg InsertParams) (ApiKey, error) 
 		arg.CreatedBy,
 		arg.ExpiresAt,
 		arg.EgressProfiles,
+		arg.MemberID,
 	)
 	var i ApiKey
 	err := row.Scan(
@@ -107,12 +110,13 @@ func (q *Queries) Insert(ctx context.Context, arg InsertParams) (ApiKey, error) 
 		&i.LastUsedAt,
 		&i.RevokedAt,
 		&i.EgressProfiles,
+		&i.MemberID,
 	)
 	return i, err
 }
 
 const list = `-- name: List :many
-SELECT id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles FROM api_keys
+SELECT id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles, member_id FROM api_keys
 WHERE (created_at, id) < ($1::timestamptz, $2::text)
   AND ($3::text = '' OR subject = $3)
 ORDER BY created_at DESC, id DESC
@@ -154,6 +158,7 @@ func (q *Queries) List(ctx context.Context, arg ListParams) ([]ApiKey, error) {
 			&i.LastUsedAt,
 			&i.RevokedAt,
 			&i.EgressProfiles,
+			&i.MemberID,
 		); err != nil {
 			return nil, err
 		}
@@ -166,7 +171,7 @@ func (q *Queries) List(ctx context.Context, arg ListParams) ([]ApiKey, error) {
 }
 
 const revoke = `-- name: Revoke :one
-UPDATE api_keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1 RETURNING id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles
+UPDATE api_keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1 RETURNING id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles, member_id
 `
 
 func (q *Queries) Revoke(ctx context.Context, argID id.Key) (ApiKey, error) {
@@ -186,6 +191,7 @@ func (q *Queries) Revoke(ctx context.Context, argID id.Key) (ApiKey, error) {
 		&i.LastUsedAt,
 		&i.RevokedAt,
 		&i.EgressProfiles,
+		&i.MemberID,
 	)
 	return i, err
 }
@@ -200,7 +206,7 @@ WITH noted AS (
         FOR NO KEY UPDATE SKIP LOCKED
     )
 )
-SELECT found.id, found.tenant_id, found.subject, found.name, found.scopes, found.hash, found.hint, found.created_by, found.created_at, found.expires_at, found.last_used_at, found.revoked_at, found.egress_profiles FROM api_keys found WHERE found.hash = $1
+SELECT found.id, found.tenant_id, found.subject, found.name, found.scopes, found.hash, found.hint, found.created_by, found.created_at, found.expires_at, found.last_used_at, found.revoked_at, found.egress_profiles, found.member_id FROM api_keys found WHERE found.hash = $1
 `
 
 // Use finds a key and, at most once a minute, notes that it was used. It never
@@ -222,6 +228,7 @@ func (q *Queries) Use(ctx context.Context, hash []byte) (ApiKey, error) {
 		&i.LastUsedAt,
 		&i.RevokedAt,
 		&i.EgressProfiles,
+		&i.MemberID,
 	)
 	return i, err
 }

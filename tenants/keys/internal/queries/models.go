@@ -24,4 +24,5 @@ type ApiKey struct {
 	LastUsedAt     *time.Time
 	RevokedAt      *time.Time
 	EgressProfiles []string
+	MemberID       id.Member
 }
