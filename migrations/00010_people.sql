@@ -87,12 +87,13 @@ CREATE TABLE throttles (
 
 GRANT SELECT, INSERT, UPDATE, DELETE ON people, operators, sign_ins, account_links, throttles TO paddock_system;
 
--- The client's secret is in the secret store.
 CREATE TABLE sso_connections (
     tenant_id       text PRIMARY KEY REFERENCES tenants ON DELETE CASCADE,
     revision        text NOT NULL, -- changes with the provider's settings
     issuer          text NOT NULL,
+    issuer_since    timestamptz NOT NULL DEFAULT now(), -- no earlier sign-in counts
     client_id       text NOT NULL,
+    sealed_secret   bytea NOT NULL, -- under a key that only the secret store has
     extra_scopes    text[] NOT NULL,
     tested_at       timestamptz,
     groups_claim    text NOT NULL DEFAULT 'groups',
@@ -110,5 +111,5 @@ CREATE TABLE sso_domains (
     proven_at timestamptz,
     PRIMARY KEY (tenant_id, domain)
 );
-CREATE UNIQUE INDEX sso_domains_proven ON sso_domains (domain) WHERE proven_at IS NOT NULL;
+CREATE INDEX sso_domains_proven ON sso_domains (domain) WHERE proven_at IS NOT NULL;
 CALL protect_table('sso_domains');
