@@ -70,8 +70,8 @@ func (s *server) openTeam(v *visit, route *route) error {
 	switch {
 	case err != nil:
 		return err
-	case access.Frozen != nil:
-		return access.Frozen
+	case access.Holds.ShutOut() != nil:
+		return access.Holds.ShutOut()
 	case access.NeedsSSO:
 		return fault.New(fault.Forbidden, codeNeedsSSO, "%s requires single sign-on", access.Name)
 	}

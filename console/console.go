@@ -3,6 +3,7 @@
 package console
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -19,6 +20,7 @@ import (
 	"paddock/fleet/outbound"
 	"paddock/fleet/previews"
 	"paddock/fleet/templates"
+	"paddock/tenants"
 	"paddock/tenants/audit"
 	"paddock/tenants/billing"
 	"paddock/tenants/directory"
@@ -32,10 +34,7 @@ import (
 	"paddock/web"
 )
 
-const (
-	root       = "/console"
-	assetsPath = root + "/assets/"
-)
+const root = web.Root
 
 // Config is what the console stands on.
 type Config struct {
@@ -44,6 +43,8 @@ type Config struct {
 	Keys     *keys.Service
 	Audit    *audit.Log
 	Standing *standing.Checker
+	// CloseTeam begins to delete the caller's team and all that it has.
+	CloseTeam func(context.Context, tenants.Caller) error
 
 	Fleet     *fleet.Service
 	Access    *access.Service
@@ -61,6 +62,7 @@ type Config struct {
 
 	PublicURL      string         // with no final slash
 	TrustedProxies []netip.Prefix // whose X-Forwarded-For is believed
+	MailIsPrinted  bool           // as dev does
 	Log            *slog.Logger
 }
 
@@ -86,7 +88,7 @@ func New(config Config, next http.Handler) (http.Handler, error) {
 	s.addRoutes()
 
 	router := chi.NewRouter()
-	router.Method(http.MethodGet, assetsPath+"*", web.Assets())
+	router.Method(http.MethodGet, web.AssetsPath+"*", web.Assets())
 	for _, r := range s.routes {
 		router.Method(r.method, r.path, s.serve(r))
 	}
@@ -108,6 +110,7 @@ func New(config Config, next http.Handler) (http.Handler, error) {
 
 func (s *server) addRoutes() {
 	s.signInRoutes()
+	s.ssoSignInRoutes()
 	s.accountRoutes()
 	s.memberRoutes()
 	s.keyRoutes()

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"paddock/tenants/fault"
+	"paddock/tenants/id"
 )
 
 var statuses = map[fault.Kind]int{
@@ -45,7 +46,7 @@ func (v *visit) fail(err error, form handler) {
 	case v.problem.Kind == fault.Unauthenticated:
 		err = v.done(v.signInPath(), "")
 	case v.problem.Code == codeNeedsSSO:
-		err = v.done(root+"/sso/"+v.param("team")+"/connect", "")
+		err = v.done(ssoPath(id.Tenant(v.param("team")))+"/connect", "")
 	case form == nil || form(v) != nil:
 		err = v.showProblem()
 	default:

@@ -85,9 +85,10 @@ func (l *Log) read(ctx context.Context, caller tenants.Caller, filter Filter, th
 		})
 		return err
 	})
-	if err != nil {
-		return nil, err
-	}
+	return eventsOf(rows), err
+}
+
+func eventsOf(rows []queries.AuditLog) []Event {
 	events := make([]Event, len(rows))
 	for i, row := range rows {
 		events[i] = Event{
@@ -95,5 +96,5 @@ func (l *Log) read(ctx context.Context, caller tenants.Caller, filter Filter, th
 			Target: row.Target, Outcome: Outcome(row.Outcome), Code: row.Code, IP: row.Ip, Request: row.RequestID,
 		}
 	}
-	return events, nil
+	return events
 }

@@ -11,31 +11,34 @@ import (
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
 	"paddock/tenants/keys/internal/queries"
+	"paddock/tenants/quota"
 )
 
-// Authenticate returns the caller that a presented key stands for, or an
-// Unauthenticated fault. It costs one query and caches nothing, so a revocation
-// holds from the next request. The front fills in the caller's IP and Request.
+// Authenticate returns the caller that a presented key stands for, or an Unauthenticated
+// fault, or a Forbidden one if its tenant is frozen. It costs one query and caches nothing,
+// so a revocation holds from the next request. The front fills in the caller's IP and Request.
 func (s *Service) Authenticate(ctx context.Context, token string) (tenants.Caller, error) {
 	secret, ok := parseSecret(token)
 	if !ok {
 		return tenants.Caller{}, fault.New(fault.Unauthenticated, "invalid_api_key",
 			"the API key is malformed: it is %s and %d lower-case hex digits", prefix, 2*secretBytes)
 	}
-	return callerOf(queries.New(s.db.System()).Use(ctx, secret.hash()))
+	row, err := queries.New(s.db.System()).Use(ctx, secret.hash())
+	return callerOf(row.ApiKey, row.Holds, err)
 }
 
-// Live returns the caller for a key that is still in force, or an
-// Unauthenticated fault. It is for what outlasts the request that showed the
+// Live returns the caller for a key that is still in force, or what
+// Authenticate would refuse it with. It is for what outlasts the request that showed the
 // key: signed tokens and open streams.
 func (s *Service) Live(ctx context.Context, keyID id.Key) (tenants.Caller, error) {
 	if !keyID.Valid() {
 		return tenants.Caller{}, unknownKey()
 	}
-	return callerOf(queries.New(s.db.System()).Get(ctx, keyID))
+	row, err := queries.New(s.db.System()).Live(ctx, keyID)
+	return callerOf(row.ApiKey, row.Holds, err)
 }
 
-func callerOf(row queries.ApiKey, err error) (tenants.Caller, error) {
+func callerOf(row queries.ApiKey, holds []string, err error) (tenants.Caller, error) {
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return tenants.Caller{}, unknownKey()
@@ -46,6 +49,9 @@ func callerOf(row queries.ApiKey, err error) (tenants.Caller, error) {
 	case row.ExpiresAt != nil && !row.ExpiresAt.After(time.Now()):
 		return tenants.Caller{}, fault.New(fault.Unauthenticated, "api_key_expired",
 			"the API key expired at %s", row.ExpiresAt.UTC().Format(time.RFC3339))
+	}
+	if err := quota.NewHolds(holds).ShutOut(); err != nil {
+		return tenants.Caller{}, err
 	}
 	return tenants.Caller{
 		Tenant: row.TenantID, Key: row.ID, Actor: "key:" + string(row.ID), Subject: row.Subject,

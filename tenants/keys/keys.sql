@@ -33,4 +33,7 @@ WITH noted AS (
         FOR NO KEY UPDATE SKIP LOCKED
     )
 )
-SELECT found.* FROM api_keys found WHERE found.hash = @hash;
+SELECT sqlc.embed(found), q.holds FROM api_keys found JOIN quotas q USING (tenant_id) WHERE found.hash = @hash;
+
+-- name: Live :one
+SELECT sqlc.embed(found), q.holds FROM api_keys found JOIN quotas q USING (tenant_id) WHERE found.id = @id;

@@ -5,7 +5,6 @@ package mail
 import (
 	"context"
 	"crypto/cipher"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -55,13 +54,12 @@ type Sender struct {
 type job struct {
 	Tenant  id.Tenant `json:"tenant,omitempty"`
 	Version int       `json:"version"`
-	Nonce   []byte    `json:"nonce"`
 	Sealed  []byte    `json:"sealed"`
 }
 
 func (job) Kind() string { return "mail" }
 
-// New checks the settings and registers the job. sealer must be the same on every server.
+// New checks the settings and registers the job. sealer makes its own nonces, and is the same on every server.
 func New(config Config, queue *jobs.Queue, sealer cipher.AEAD, log *slog.Logger) (*Sender, error) {
 	s := &Sender{queue: queue, sealer: sealer, log: log}
 	switch {
@@ -95,17 +93,16 @@ func (s *Sender) Send(ctx context.Context, tx pgx.Tx, tenant id.Tenant, message 
 	if err != nil {
 		return err
 	}
-	j := job{Tenant: tenant, Version: sealVersion, Nonce: make([]byte, s.sealer.NonceSize())}
-	_, _ = rand.Read(j.Nonce) // it never fails
-	j.Sealed = s.sealer.Seal(nil, j.Nonce, plain, []byte(j.Kind()))
+	j := job{Tenant: tenant, Version: sealVersion}
+	j.Sealed = s.sealer.Seal(nil, nil, plain, []byte(j.Kind()))
 	return s.queue.Add(ctx, tx, j)
 }
 
 func (s *Sender) work(ctx context.Context, j job) error {
-	if j.Version != sealVersion || len(j.Nonce) != s.sealer.NonceSize() {
+	if j.Version != sealVersion {
 		return fmt.Errorf("a queued mail is in the unknown format %d", j.Version)
 	}
-	plain, err := s.sealer.Open(nil, j.Nonce, j.Sealed, []byte(j.Kind()))
+	plain, err := s.sealer.Open(nil, nil, j.Sealed, []byte(j.Kind()))
 	if err != nil {
 		return fmt.Errorf("open a queued mail: %w", err)
 	}

@@ -46,8 +46,6 @@ type Config struct {
 	Audit    *audit.Log
 	Mail     *mail.Sender
 	Standing *standing.Checker
-	// Frozen returns a Forbidden fault, which says why, for a team that may do nothing.
-	Frozen       func(context.Context, id.Tenant) error
 	PublicURL    string // for links; a request's Host is never trusted with them
 	SignUpClosed bool
 }

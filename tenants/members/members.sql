@@ -16,13 +16,13 @@ SELECT name FROM tenants WHERE id = @id;
 SELECT id FROM tenants WHERE id = @tenant::text OR name = @tenant::text ORDER BY id = @tenant::text DESC LIMIT 1;
 
 -- name: ListTeams :many
-SELECT t.id, t.name, t.plan, m.role FROM members m JOIN tenants t ON t.id = m.tenant_id
-WHERE m.removed_at IS NULL AND (m.person_id = @person_id OR m.id = @member_id)
+SELECT t.id, t.name, t.plan, m.role FROM members m JOIN tenants t ON t.id = m.tenant_id JOIN quotas q ON q.tenant_id = t.id
+WHERE m.removed_at IS NULL AND (m.person_id = @person_id OR m.id = @member_id) AND 'closing' <> ALL (q.holds)
 ORDER BY lower(t.name);
 
 -- name: OpenTeam :one
-SELECT m.id, m.role, t.name, t.plan, EXISTS (SELECT FROM sso_connections c WHERE c.tenant_id = t.id AND c.enforced) AS enforced
-FROM members m JOIN tenants t ON t.id = m.tenant_id
+SELECT m.id, m.role, t.name, t.plan, q.holds, EXISTS (SELECT FROM sso_connections c WHERE c.tenant_id = t.id AND c.enforced) AS enforced
+FROM members m JOIN tenants t ON t.id = m.tenant_id JOIN quotas q ON q.tenant_id = t.id
 WHERE m.tenant_id = @tenant_id AND m.removed_at IS NULL AND (m.person_id = @person_id OR m.id = @member_id);
 
 -- name: CountOwned :one
@@ -35,6 +35,9 @@ RETURNING *;
 
 -- name: GetMember :one
 SELECT * FROM members WHERE id = @id AND removed_at IS NULL;
+
+-- name: LiveMember :one
+SELECT m.tenant_id, m.role, q.holds FROM members m JOIN quotas q USING (tenant_id) WHERE m.id = @id AND m.removed_at IS NULL;
 
 -- name: ListMembers :many
 SELECT * FROM members WHERE removed_at IS NULL ORDER BY lower(name), id;

@@ -62,8 +62,22 @@ func (o *Operations) Invite(ctx context.Context, tenant, email string, role Role
 	return path, err
 }
 
+// ResetLink returns the path of a link with which an account's holder chooses a new password. It sends no mail.
+func (o *Operations) ResetLink(ctx context.Context, email string) (string, error) {
+	email, err := NormalEmail(email)
+	if err != nil {
+		return "", err
+	}
+	q := queries.New(o.db.System())
+	if _, err := q.PersonByEmail(ctx, email); err != nil {
+		return "", orElse(err, fault.Missing("account"))
+	}
+	token, err := newLink(ctx, q, Reset, email)
+	return ResetPath + token, err
+}
+
 // SignInLink returns the path of a link that signs in once, in place of any earlier one. It makes
-// the account, with no password, and the membership, with the given role, if they do not exist.
+// the account, with no password, and its membership of a team, unless that is empty, if they do not exist.
 func (o *Operations) SignInLink(ctx context.Context, team id.Tenant, email string, role Role) (path string, err error) {
 	if email, err = NormalEmail(email); err != nil {
 		return "", err
@@ -82,10 +96,9 @@ func (o *Operations) SignInLink(ctx context.Context, team id.Tenant, email strin
 			return err
 		}
 		token, err := newLink(ctx, q, Enter, email)
-		if err != nil {
+		if path = EnterPath + token; err != nil || team == "" {
 			return err
 		}
-		path = EnterPath + token
 		switch _, err := join(ctx, q, membership(team, person, role)); {
 		case err == nil:
 			return audit.Append(ctx, tx, tenants.Operator(team), audit.Entry{Action: "member.join", Target: email + " as " + string(role)})

@@ -12,6 +12,7 @@ import (
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
 	"paddock/tenants/members/internal/queries"
+	"paddock/tenants/quota"
 )
 
 // Team is a tenant, as one of its members sees it.
@@ -27,7 +28,7 @@ type Team struct {
 type Access struct {
 	Team
 	Caller   tenants.Caller
-	Frozen   error // says why
+	Holds    quota.Holds
 	NeedsSSO bool
 }
 
@@ -55,13 +56,11 @@ func (s *Service) Open(ctx context.Context, who SignIn, team id.Tenant) (Access,
 	access := Access{
 		Team:   Team{ID: team, Name: row.Name, Plan: tenants.Plan(row.Plan), Role: role},
 		Caller: callerOf(team, row.ID, role),
+		Holds:  quota.NewHolds(row.Holds),
 		// An owner's password always works: it is the way back in when the provider does not.
 		NeedsSSO: row.Enforced && who.Person != "" && role != Owner,
 	}
-	if access.Frozen = s.config.Frozen(ctx, team); access.Frozen != nil && !fault.Is(access.Frozen, fault.Forbidden) {
-		return Access{}, access.Frozen
-	}
-	if access.Frozen != nil || access.NeedsSSO {
+	if access.Holds.ShutOut() != nil || access.NeedsSSO {
 		access.Caller.Scopes = nil
 	}
 	return access, nil
@@ -72,11 +71,11 @@ func (s *Service) Live(ctx context.Context, member id.Member) (tenants.Caller, e
 	if !member.Valid() {
 		return tenants.Caller{}, errRemoved()
 	}
-	row, err := s.system().GetMember(ctx, member)
+	row, err := s.system().LiveMember(ctx, member)
 	if err != nil {
 		return tenants.Caller{}, orElse(err, errRemoved())
 	}
-	if err := s.config.Frozen(ctx, row.TenantID); err != nil {
+	if err := quota.NewHolds(row.Holds).ShutOut(); err != nil {
 		return tenants.Caller{}, err
 	}
 	return callerOf(row.TenantID, member, Role(row.Role)), nil

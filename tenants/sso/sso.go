@@ -27,7 +27,7 @@ type Config struct {
 	DB      *db.DB
 	Audit   *audit.Log
 	Members *members.Service
-	Sealer  cipher.AEAD  // the same on every server
+	Sealer  cipher.AEAD  // makes its own nonces, and is the same on every server
 	Client  *http.Client // the guarded one: a tenant chooses the addresses
 	// LookupTXT returns a name's TXT records.
 	LookupTXT func(ctx context.Context, name string) ([]string, error)
