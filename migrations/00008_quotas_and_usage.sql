@@ -145,7 +145,16 @@ CREATE VIEW kept_snapshots WITH (security_invoker = true) AS
     SELECT tenant_id, id || snapshot_id AS holder, snapshot_id, id AS sandbox_id, subject, template, (schedule->>'suspended_at')::timestamptz AS since
     FROM sandboxes WHERE state = 'suspended'
     UNION ALL
-    SELECT tenant_id, id, snapshot_id, sandbox_id, subject, template, created_at FROM checkpoints;
+    SELECT tenant_id, id, snapshot_id, sandbox_id, subject, template, created_at FROM checkpoints
+    UNION ALL
+    SELECT kept.tenant_id, kept.template_id || kept.snapshot_id, kept.snapshot_id, NULL, '', t.name, min(s.created_at) FROM (
+        SELECT tenant_id, template_id, unnest(ARRAY[snapshot_id, stage_snapshot_id]) AS snapshot_id FROM builds WHERE state = 'succeeded'
+        UNION ALL
+        SELECT tenant_id, template_id, snapshot_id FROM build_cache
+        UNION ALL
+        SELECT o.tenant_id, b.template_id, o.snapshot_id FROM build_boots o JOIN builds b ON b.id = o.build_id
+    ) AS kept JOIN templates t ON t.id = kept.template_id JOIN snapshots s ON s.id = kept.snapshot_id
+    GROUP BY kept.tenant_id, kept.template_id, kept.snapshot_id, t.name;
 GRANT SELECT ON kept_snapshots TO paddock_tenant, paddock_system;
 CREATE INDEX ON sandboxes (tenant_id) WHERE state = 'suspended';
 
@@ -259,7 +268,6 @@ CREATE TABLE usage_runs (
     sandbox_id   text NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     run          text NOT NULL,
     tenant_id    text NOT NULL,
-    started_at   timestamptz NOT NULL,
     through      timestamptz NOT NULL,
     elapsed_ms   bigint NOT NULL,
     cpu_used_ms  bigint NOT NULL,
@@ -268,14 +276,15 @@ CREATE TABLE usage_runs (
 ) WITH (fillfactor = 90);
 CALL protect_table('usage_runs', 'SELECT');
 
--- From since until it next runs, a sandbox pays nothing for being paused.
-CREATE TABLE waived_pauses (
+-- The runs that began at seq or before are not billed beyond time, however late their worker learns of it.
+CREATE TABLE usage_cuts (
     sandbox_id text NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
-    since      timestamptz NOT NULL,
+    seq        bigint NOT NULL,
     tenant_id  text NOT NULL,
-    PRIMARY KEY (sandbox_id, since)
+    time       timestamptz NOT NULL,
+    PRIMARY KEY (sandbox_id, seq)
 );
-CALL protect_table('waived_pauses', 'SELECT, INSERT');
+CALL protect_table('usage_cuts', 'SELECT, INSERT');
 
 -- Storage that the ledger has up to since. It was still there at the clock's seen_at.
 CREATE TABLE storage_marks (
