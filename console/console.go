@@ -3,7 +3,6 @@
 package console
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -16,11 +15,11 @@ import (
 	"paddock/fleet"
 	"paddock/fleet/access"
 	"paddock/fleet/builds"
+	"paddock/fleet/closing"
 	"paddock/fleet/nodes"
 	"paddock/fleet/outbound"
 	"paddock/fleet/previews"
 	"paddock/fleet/templates"
-	"paddock/tenants"
 	"paddock/tenants/audit"
 	"paddock/tenants/billing"
 	"paddock/tenants/directory"
@@ -43,8 +42,7 @@ type Config struct {
 	Keys     *keys.Service
 	Audit    *audit.Log
 	Standing *standing.Checker
-	// CloseTeam begins to delete the caller's team and all that it has.
-	CloseTeam func(context.Context, tenants.Caller) error
+	Closing  *closing.Service
 
 	Fleet     *fleet.Service
 	Access    *access.Service

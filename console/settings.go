@@ -1,7 +1,6 @@
 package console
 
 import (
-	"context"
 	"slices"
 
 	"paddock/tenants/fault"
@@ -57,8 +56,7 @@ func (s *server) closeTeam(v *visit) error {
 	if v.value("confirm") != v.access.Name {
 		return fault.Invalidf("the team was not closed: type its name to confirm")
 	}
-	// Closing shuts the owner out too, which ends the visit's context.
-	if err := s.CloseTeam(context.WithoutCancel(v.ctx), v.caller); err != nil {
+	if err := s.Closing.Close(v.ctx, v.caller); err != nil {
 		return err
 	}
 	return v.done(root+"/teams", v.access.Name+" is closed, and all that it had is being deleted.")

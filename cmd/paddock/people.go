@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"paddock/api/wire"
-	"paddock/infra/roles"
+	"paddock/tenants/db"
 	"paddock/tenants/members"
 )
 
@@ -27,19 +27,9 @@ func newMemberCommand() *cobra.Command {
 	return newGroup("member", "Let people into the console without mail", newInviteCommand(), newResetCommand())
 }
 
-// withPeople gives cmd the flags that find the database, and makes run its action.
+// withPeople is withDatabase for the operations on people.
 func withPeople(cmd *cobra.Command, run func(cmd *cobra.Command, people *members.Operations, args []string) error) *cobra.Command {
-	data := cmd.Flags().String("data", defaultDevData, "the `folder` of a running paddock dev")
-	url := cmd.Flags().String("database-url", "", "the `URL` of the database, in place of --data")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		database, err := roles.OpenDatabase(cmd.Context(), *url, *data)
-		if err != nil {
-			return err
-		}
-		defer database.Close()
-		return run(cmd, members.NewOperations(database), args)
-	}
-	return cmd
+	return withDatabase(cmd, func(database *db.DB, args []string) error { return run(cmd, members.NewOperations(database), args) })
 }
 
 func newOperatorListCommand() *cobra.Command {

@@ -42,10 +42,10 @@ const (
 
 // Config is what the service is made from.
 type Config struct {
-	DB       *db.DB
-	Audit    *audit.Log
-	Mail     *mail.Sender
-	Standing *standing.Checker
+	DB           *db.DB
+	Audit        *audit.Log
+	Mail         *mail.Sender
+	Standing     *standing.Checker
 	PublicURL    string // for links; a request's Host is never trusted with them
 	SignUpClosed bool
 }

@@ -170,6 +170,38 @@ func (q *Queries) List(ctx context.Context, arg ListParams) ([]ApiKey, error) {
 	return items, nil
 }
 
+const live = `-- name: Live :one
+SELECT found.id, found.tenant_id, found.subject, found.name, found.scopes, found.hash, found.hint, found.created_by, found.created_at, found.expires_at, found.last_used_at, found.revoked_at, found.egress_profiles, found.member_id, q.holds FROM api_keys found JOIN quotas q USING (tenant_id) WHERE found.id = $1
+`
+
+type LiveRow struct {
+	ApiKey ApiKey
+	Holds  []string
+}
+
+func (q *Queries) Live(ctx context.Context, argID id.Key) (LiveRow, error) {
+	row := q.db.QueryRow(ctx, live, argID)
+	var i LiveRow
+	err := row.Scan(
+		&i.ApiKey.ID,
+		&i.ApiKey.TenantID,
+		&i.ApiKey.Subject,
+		&i.ApiKey.Name,
+		&i.ApiKey.Scopes,
+		&i.ApiKey.Hash,
+		&i.ApiKey.Hint,
+		&i.ApiKey.CreatedBy,
+		&i.ApiKey.CreatedAt,
+		&i.ApiKey.ExpiresAt,
+		&i.ApiKey.LastUsedAt,
+		&i.ApiKey.RevokedAt,
+		&i.ApiKey.EgressProfiles,
+		&i.ApiKey.MemberID,
+		&i.Holds,
+	)
+	return i, err
+}
+
 const revoke = `-- name: Revoke :one
 UPDATE api_keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1 RETURNING id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles, member_id
 `
@@ -206,29 +238,35 @@ WITH noted AS (
         FOR NO KEY UPDATE SKIP LOCKED
     )
 )
-SELECT found.id, found.tenant_id, found.subject, found.name, found.scopes, found.hash, found.hint, found.created_by, found.created_at, found.expires_at, found.last_used_at, found.revoked_at, found.egress_profiles, found.member_id FROM api_keys found WHERE found.hash = $1
+SELECT found.id, found.tenant_id, found.subject, found.name, found.scopes, found.hash, found.hint, found.created_by, found.created_at, found.expires_at, found.last_used_at, found.revoked_at, found.egress_profiles, found.member_id, q.holds FROM api_keys found JOIN quotas q USING (tenant_id) WHERE found.hash = $1
 `
+
+type UseRow struct {
+	ApiKey ApiKey
+	Holds  []string
+}
 
 // Use finds a key and, at most once a minute, notes that it was used. It never
 // waits for another transaction.
-func (q *Queries) Use(ctx context.Context, hash []byte) (ApiKey, error) {
+func (q *Queries) Use(ctx context.Context, hash []byte) (UseRow, error) {
 	row := q.db.QueryRow(ctx, use, hash)
-	var i ApiKey
+	var i UseRow
 	err := row.Scan(
-		&i.ID,
-		&i.TenantID,
-		&i.Subject,
-		&i.Name,
-		&i.Scopes,
-		&i.Hash,
-		&i.Hint,
-		&i.CreatedBy,
-		&i.CreatedAt,
-		&i.ExpiresAt,
-		&i.LastUsedAt,
-		&i.RevokedAt,
-		&i.EgressProfiles,
-		&i.MemberID,
+		&i.ApiKey.ID,
+		&i.ApiKey.TenantID,
+		&i.ApiKey.Subject,
+		&i.ApiKey.Name,
+		&i.ApiKey.Scopes,
+		&i.ApiKey.Hash,
+		&i.ApiKey.Hint,
+		&i.ApiKey.CreatedBy,
+		&i.ApiKey.CreatedAt,
+		&i.ApiKey.ExpiresAt,
+		&i.ApiKey.LastUsedAt,
+		&i.ApiKey.RevokedAt,
+		&i.ApiKey.EgressProfiles,
+		&i.ApiKey.MemberID,
+		&i.Holds,
 	)
 	return i, err
 }

@@ -348,8 +348,8 @@ func (q *Queries) ListMembers(ctx context.Context) ([]Member, error) {
 }
 
 const listTeams = `-- name: ListTeams :many
-SELECT t.id, t.name, t.plan, m.role FROM members m JOIN tenants t ON t.id = m.tenant_id
-WHERE m.removed_at IS NULL AND (m.person_id = $1 OR m.id = $2)
+SELECT t.id, t.name, t.plan, m.role FROM members m JOIN tenants t ON t.id = m.tenant_id JOIN quotas q ON q.tenant_id = t.id
+WHERE m.removed_at IS NULL AND (m.person_id = $1 OR m.id = $2) AND 'closing' <> ALL (q.holds)
 ORDER BY lower(t.name)
 `
 
@@ -388,6 +388,23 @@ func (q *Queries) ListTeams(ctx context.Context, arg ListTeamsParams) ([]ListTea
 		return nil, err
 	}
 	return items, nil
+}
+
+const liveMember = `-- name: LiveMember :one
+SELECT m.tenant_id, m.role, q.holds FROM members m JOIN quotas q USING (tenant_id) WHERE m.id = $1 AND m.removed_at IS NULL
+`
+
+type LiveMemberRow struct {
+	TenantID id.Tenant
+	Role     string
+	Holds    []string
+}
+
+func (q *Queries) LiveMember(ctx context.Context, argID id.Member) (LiveMemberRow, error) {
+	row := q.db.QueryRow(ctx, liveMember, argID)
+	var i LiveMemberRow
+	err := row.Scan(&i.TenantID, &i.Role, &i.Holds)
+	return i, err
 }
 
 const lockTeam = `-- name: LockTeam :exec
@@ -457,8 +474,8 @@ func (q *Queries) MemberEmails(ctx context.Context, ids []string) ([]MemberEmail
 }
 
 const openTeam = `-- name: OpenTeam :one
-SELECT m.id, m.role, t.name, t.plan, EXISTS (SELECT FROM sso_connections c WHERE c.tenant_id = t.id AND c.enforced) AS enforced
-FROM members m JOIN tenants t ON t.id = m.tenant_id
+SELECT m.id, m.role, t.name, t.plan, q.holds, EXISTS (SELECT FROM sso_connections c WHERE c.tenant_id = t.id AND c.enforced) AS enforced
+FROM members m JOIN tenants t ON t.id = m.tenant_id JOIN quotas q ON q.tenant_id = t.id
 WHERE m.tenant_id = $1 AND m.removed_at IS NULL AND (m.person_id = $2 OR m.id = $3)
 `
 
@@ -473,6 +490,7 @@ type OpenTeamRow struct {
 	Role     string
 	Name     string
 	Plan     string
+	Holds    []string
 	Enforced bool
 }
 
@@ -484,6 +502,7 @@ func (q *Queries) OpenTeam(ctx context.Context, arg OpenTeamParams) (OpenTeamRow
 		&i.Role,
 		&i.Name,
 		&i.Plan,
+		&i.Holds,
 		&i.Enforced,
 	)
 	return i, err

@@ -112,7 +112,7 @@ SELECT s.id, s.person_id, s.member_id, s.seen_at,
 FROM sign_ins s
 LEFT JOIN people p ON p.id = s.person_id
 LEFT JOIN members m ON m.id = s.member_id AND m.removed_at IS NULL
-LEFT JOIN sso_connections c ON c.tenant_id = m.tenant_id AND c.issuer = m.sso_issuer
+LEFT JOIN sso_connections c ON c.tenant_id = m.tenant_id AND c.issuer = m.sso_issuer AND c.issuer_since <= s.created_at
 WHERE s.hash = $1 AND s.expires_at > now()
   AND (p.id IS NOT NULL OR s.created_at + make_interval(secs => c.max_age_seconds) > now())
 `
