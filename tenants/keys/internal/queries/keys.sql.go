@@ -36,7 +36,7 @@ func (q *Queries) CountLive(ctx context.Context, arg CountLiveParams) (CountLive
 }
 
 const get = `-- name: Get :one
-SELECT id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles FROM api_keys WHERE id = $1
+SELECT id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles, member_id FROM api_keys WHERE id = $1
 `
 
 func (q *Queries) Get(ctx context.Context, argID id.Key) (ApiKey, error) {
@@ -56,14 +56,15 @@ func (q *Queries) Get(ctx context.Context, argID id.Key) (ApiKey, error) {
 		&i.LastUsedAt,
 		&i.RevokedAt,
 		&i.EgressProfiles,
+		&i.MemberID,
 	)
 	return i, err
 }
 
 const insert = `-- name: Insert :one
-INSERT INTO api_keys (id, tenant_id, subject, name, scopes, hash, hint, created_by, expires_at, egress_profiles)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, coalesce($10::text[], '{}'))
-RETURNING id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles
+INSERT INTO api_keys (id, tenant_id, subject, name, scopes, hash, hint, created_by, expires_at, egress_profiles, member_id)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, coalesce($10::text[], '{}'), $11)
+RETURNING id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles, member_id
 `
 
 type InsertParams struct {
@@ -77,6 +78,7 @@ type InsertParams struct {
 	CreatedBy      string
 	ExpiresAt      *time.Time
 	EgressProfiles []string
+	MemberID       id.Member
 }
 
 func (q *Queries) Insert(ctx context.Context, arg InsertParams) (ApiKey, error) {
@@ -91,6 +93,7 @@ func (q *Queries) Insert(ctx context.Context, arg InsertParams) (ApiKey, error) 
 		arg.CreatedBy,
 		arg.ExpiresAt,
 		arg.EgressProfiles,
+		arg.MemberID,
 	)
 	var i ApiKey
 	err := row.Scan(
@@ -107,12 +110,13 @@ func (q *Queries) Insert(ctx context.Context, arg InsertParams) (ApiKey, error) 
 		&i.LastUsedAt,
 		&i.RevokedAt,
 		&i.EgressProfiles,
+		&i.MemberID,
 	)
 	return i, err
 }
 
 const list = `-- name: List :many
-SELECT id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles FROM api_keys
+SELECT id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles, member_id FROM api_keys
 WHERE (created_at, id) < ($1::timestamptz, $2::text)
   AND ($3::text = '' OR subject = $3)
 ORDER BY created_at DESC, id DESC
@@ -154,6 +158,7 @@ func (q *Queries) List(ctx context.Context, arg ListParams) ([]ApiKey, error) {
 			&i.LastUsedAt,
 			&i.RevokedAt,
 			&i.EgressProfiles,
+			&i.MemberID,
 		); err != nil {
 			return nil, err
 		}
@@ -165,8 +170,40 @@ func (q *Queries) List(ctx context.Context, arg ListParams) ([]ApiKey, error) {
 	return items, nil
 }
 
+const live = `-- name: Live :one
+SELECT found.id, found.tenant_id, found.subject, found.name, found.scopes, found.hash, found.hint, found.created_by, found.created_at, found.expires_at, found.last_used_at, found.revoked_at, found.egress_profiles, found.member_id, q.holds FROM api_keys found JOIN quotas q USING (tenant_id) WHERE found.id = $1
+`
+
+type LiveRow struct {
+	ApiKey ApiKey
+	Holds  []string
+}
+
+func (q *Queries) Live(ctx context.Context, argID id.Key) (LiveRow, error) {
+	row := q.db.QueryRow(ctx, live, argID)
+	var i LiveRow
+	err := row.Scan(
+		&i.ApiKey.ID,
+		&i.ApiKey.TenantID,
+		&i.ApiKey.Subject,
+		&i.ApiKey.Name,
+		&i.ApiKey.Scopes,
+		&i.ApiKey.Hash,
+		&i.ApiKey.Hint,
+		&i.ApiKey.CreatedBy,
+		&i.ApiKey.CreatedAt,
+		&i.ApiKey.ExpiresAt,
+		&i.ApiKey.LastUsedAt,
+		&i.ApiKey.RevokedAt,
+		&i.ApiKey.EgressProfiles,
+		&i.ApiKey.MemberID,
+		&i.Holds,
+	)
+	return i, err
+}
+
 const revoke = `-- name: Revoke :one
-UPDATE api_keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1 RETURNING id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles
+UPDATE api_keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1 RETURNING id, tenant_id, subject, name, scopes, hash, hint, created_by, created_at, expires_at, last_used_at, revoked_at, egress_profiles, member_id
 `
 
 func (q *Queries) Revoke(ctx context.Context, argID id.Key) (ApiKey, error) {
@@ -186,6 +223,7 @@ func (q *Queries) Revoke(ctx context.Context, argID id.Key) (ApiKey, error) {
 		&i.LastUsedAt,
 		&i.RevokedAt,
 		&i.EgressProfiles,
+		&i.MemberID,
 	)
 	return i, err
 }
@@ -200,28 +238,35 @@ WITH noted AS (
         FOR NO KEY UPDATE SKIP LOCKED
     )
 )
-SELECT found.id, found.tenant_id, found.subject, found.name, found.scopes, found.hash, found.hint, found.created_by, found.created_at, found.expires_at, found.last_used_at, found.revoked_at, found.egress_profiles FROM api_keys found WHERE found.hash = $1
+SELECT found.id, found.tenant_id, found.subject, found.name, found.scopes, found.hash, found.hint, found.created_by, found.created_at, found.expires_at, found.last_used_at, found.revoked_at, found.egress_profiles, found.member_id, q.holds FROM api_keys found JOIN quotas q USING (tenant_id) WHERE found.hash = $1
 `
+
+type UseRow struct {
+	ApiKey ApiKey
+	Holds  []string
+}
 
 // Use finds a key and, at most once a minute, notes that it was used. It never
 // waits for another transaction.
-func (q *Queries) Use(ctx context.Context, hash []byte) (ApiKey, error) {
+func (q *Queries) Use(ctx context.Context, hash []byte) (UseRow, error) {
 	row := q.db.QueryRow(ctx, use, hash)
-	var i ApiKey
+	var i UseRow
 	err := row.Scan(
-		&i.ID,
-		&i.TenantID,
-		&i.Subject,
-		&i.Name,
-		&i.Scopes,
-		&i.Hash,
-		&i.Hint,
-		&i.CreatedBy,
-		&i.CreatedAt,
-		&i.ExpiresAt,
-		&i.LastUsedAt,
-		&i.RevokedAt,
-		&i.EgressProfiles,
+		&i.ApiKey.ID,
+		&i.ApiKey.TenantID,
+		&i.ApiKey.Subject,
+		&i.ApiKey.Name,
+		&i.ApiKey.Scopes,
+		&i.ApiKey.Hash,
+		&i.ApiKey.Hint,
+		&i.ApiKey.CreatedBy,
+		&i.ApiKey.CreatedAt,
+		&i.ApiKey.ExpiresAt,
+		&i.ApiKey.LastUsedAt,
+		&i.ApiKey.RevokedAt,
+		&i.ApiKey.EgressProfiles,
+		&i.ApiKey.MemberID,
+		&i.Holds,
 	)
 	return i, err
 }
