@@ -62,9 +62,7 @@ const (
 	interpreterName = "interpreter"
 )
 
-// New returns a handler that takes these requests, whether they come to
-// a sandbox's host name or to the server's own, and passes the rest to next.
-func New(config Config, next http.Handler) http.Handler {
+func newFront(config Config) *front {
 	f := &front{Config: config, requests: newRequestMetric(config.Metrics)}
 	f.routes = map[string]route{
 		filesPath:  {filesPath, "GET, HEAD, POST", f.transfer},
@@ -72,6 +70,13 @@ func New(config Config, next http.Handler) http.Handler {
 	}
 	f.processRoutes()
 	f.filesystemRoutes()
+	return f
+}
+
+// New returns a handler that takes these requests, whether they come to
+// a sandbox's host name or to the server's own, and passes the rest to next.
+func New(config Config, next http.Handler) http.Handler {
+	f := newFront(config)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if to, host, ours := f.find(r); ours {
 			f.track(w, r, to, host)
