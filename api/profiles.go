@@ -115,14 +115,14 @@ func rulesOnWire(p policy.Profile) wire.EgressRules {
 
 func ruleOnWire(r policy.Rule) wire.EgressRule {
 	return wire.EgressRule{
-		Host: r.Host, CIDR: r.CIDR, Ports: r.Ports, Methods: r.Methods, Paths: r.Paths, Mode: r.Mode,
+		Host: r.Host, CIDR: r.CIDR, Ports: r.Ports, AllPorts: r.AllPorts, Methods: r.Methods, Paths: r.Paths, Mode: r.Mode,
 		Inject: r.Inject, BasicAuth: (*wire.BasicAuth)(r.BasicAuth), Env: r.Env,
 	}
 }
 
 func ruleFromWire(r wire.EgressRule) policy.Rule {
 	return policy.Rule{
-		Host: r.Host, CIDR: r.CIDR, Ports: r.Ports, Methods: r.Methods, Paths: r.Paths, Mode: r.Mode,
+		Host: r.Host, CIDR: r.CIDR, Ports: r.Ports, AllPorts: r.AllPorts, Methods: r.Methods, Paths: r.Paths, Mode: r.Mode,
 		Inject: r.Inject, BasicAuth: (*policy.BasicAuth)(r.BasicAuth), Env: r.Env,
 	}
 }

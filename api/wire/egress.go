@@ -16,6 +16,7 @@ type EgressRule struct {
 	Host      string            `json:"host,omitempty" doc:"A name, or *.name for every name below it."`
 	CIDR      string            `json:"cidr,omitempty"`
 	Ports     []int             `json:"ports,omitempty" doc:"Default 80 and 443 to allow, and all to deny."`
+	AllPorts  bool              `json:"all_ports,omitempty" doc:"In place of ports, to allow a cidr in mode tcp."`
 	Methods   []string          `json:"methods,omitempty"`
 	Paths     []string          `json:"paths,omitempty" doc:"Prefixes, matched on whole segments."`
 	Mode      string            `json:"mode,omitempty" doc:"inspect, the default, passthrough or tcp."`

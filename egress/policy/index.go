@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// anyPort stands for every port in a deny rule, and for no port in particular in a look-up.
+// anyPort stands for every port in a deny rule or one with AllPorts, and for no port in particular in a look-up.
 const anyPort = 0
 
 var defaultPorts = []int{80, 443}
@@ -67,7 +67,7 @@ func newIndex(field, owner string, rules []Rule, deny bool) *index {
 			}
 			buckets[uint16(port)].add(compiled, r, deny)
 		}
-		if !deny && buckets[anyPort] == nil {
+		if !deny && r.Host != "" && buckets[anyPort] == nil { // only names are looked up
 			buckets[anyPort] = &bucket{first: compiled}
 		}
 	}
@@ -78,7 +78,7 @@ func portsOf(r Rule, deny bool) []int {
 	switch {
 	case len(r.Ports) > 0:
 		return r.Ports
-	case deny:
+	case deny, r.AllPorts:
 		return []int{anyPort}
 	}
 	return defaultPorts
@@ -147,7 +147,7 @@ func (x *index) each(t Target, visit func(*bucket)) {
 		if b := buckets[t.Port]; b != nil {
 			visit(b)
 		}
-		if b := buckets[anyPort]; b != nil && x.deny && t.Port != anyPort {
+		if b := buckets[anyPort]; b != nil && (x.deny || t.Name == "") && t.Port != anyPort {
 			visit(b)
 		}
 	}

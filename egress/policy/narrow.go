@@ -77,7 +77,7 @@ func scopes(rules []Rule, deny bool) []scope {
 	for _, r := range rules {
 		s := scope{host: HostPattern{r.Host}, ports: r.Ports, methods: r.Methods, deny: deny, mode: r.mode(), inject: newInjection(r)}
 		s.cidr, _ = netip.ParsePrefix(r.CIDR)
-		if !deny {
+		if !deny && !r.AllPorts {
 			s.ports = portsOf(r, false)
 		}
 		for _, written := range r.Paths {
@@ -117,6 +117,9 @@ func (s scope) String() string {
 	where := s.host.String()
 	if s.cidr.IsValid() {
 		where = s.cidr.String()
+	}
+	if len(s.ports) == 0 {
+		return "every port of " + where
 	}
 	where = fmt.Sprintf("%s:%d", where, s.ports[0])
 	if len(s.paths) > 0 {

@@ -195,6 +195,8 @@ func checkMode(field string, r Rule, allow bool) error {
 		return invalid(field, `a deny rule with a "cidr" takes no "methods" or "paths"`)
 	case mode != ModeInspect && mode != ModePassthrough && mode != ModeTCP:
 		return invalid(field+".mode", `must be "inspect", "passthrough" or "tcp"`)
+	case r.AllPorts && (!allow || r.CIDR == "" || mode != ModeTCP || r.Ports != nil):
+		return invalid(field+".all_ports", `is for an allow rule with a "cidr", in mode "tcp", in place of "ports"`)
 	case r.CIDR != "" && r.injects():
 		return invalid(field, `credentials go only to a "host", whose certificate can be verified`)
 	case r.CIDR != "" && mode == ModePassthrough:

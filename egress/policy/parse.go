@@ -46,7 +46,7 @@ func parse(data []byte) (Profile, error) {
 
 func ruleDecoder(r *Rule) decoder {
 	return object(map[string]decoder{
-		"host": text(&r.Host), "cidr": text(&r.CIDR), "mode": text(&r.Mode),
+		"host": text(&r.Host), "cidr": text(&r.CIDR), "mode": text(&r.Mode), "all_ports": boolean(&r.AllPorts),
 		"ports": list(&r.Ports, integer), "methods": list(&r.Methods, text), "paths": list(&r.Paths, text),
 		"inject": textMap(&r.Inject), "env": textMap(&r.Env),
 		"basic_auth": func(field string, n *yaml.Node) error {

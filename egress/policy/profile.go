@@ -55,6 +55,7 @@ type Rule struct {
 	Host      string            `json:"host,omitempty" yaml:"host,omitempty"`
 	CIDR      string            `json:"cidr,omitempty" yaml:"cidr,omitempty"`
 	Ports     []int             `json:"ports,omitempty" yaml:"ports,omitempty,flow"`
+	AllPorts  bool              `json:"all_ports,omitempty" yaml:"all_ports,omitempty"` // for a CIDR in ModeTCP
 	Methods   []string          `json:"methods,omitempty" yaml:"methods,omitempty,flow"`
 	Paths     []string          `json:"paths,omitempty" yaml:"paths,omitempty"`
 	Mode      string            `json:"mode,omitempty" yaml:"mode,omitempty"`
