@@ -3,6 +3,7 @@ package values
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -29,7 +30,7 @@ func (s *Service) Put(ctx context.Context, caller tenants.Caller, name string, s
 		var scopeErr, hostsErr error
 		spec.Scope, scopeErr = spec.Scope.within(caller)
 		spec.Hosts, hostsErr = s.normalHosts(spec.Hosts)
-		if err := cmp.Or(scopeErr, CheckName(name), spec.check(), hostsErr); err != nil {
+		if err := cmp.Or(scopeErr, CheckName(name), spec.check(), checkLabels(spec.Labels), hostsErr); err != nil {
 			return err
 		}
 		at := slot{caller.Tenant, newID()}
@@ -80,11 +81,15 @@ func (s *Service) commit(ctx context.Context, caller tenants.Caller, name string
 		if released == 0 {
 			return fault.New(fault.Unavailable, "secret_store_unavailable", "the secret took too long to store, and was not kept")
 		}
+		var labels []byte
+		if spec.Labels != nil {
+			labels, _ = json.Marshal(spec.Labels) // cannot fail
+		}
 		row, err := q.Upsert(ctx, queries.UpsertParams{
 			TenantID: caller.Tenant, Subject: scope.Subject, Scope: string(scope.Kind()), Owner: scope.owner(), Name: name,
-			ValueID: at.id, Oauth: spec.OAuth != nil, Hosts: spec.Hosts, ExpiresAt: spec.ExpiresAt,
+			ValueID: at.id, Oauth: spec.OAuth != nil, Hosts: spec.Hosts, ExpiresAt: spec.ExpiresAt, Labels: labels,
 		})
-		if err != nil {
+		if err := cmp.Or(err, spec.checkVersion(row.Version)); err != nil {
 			return err
 		}
 		secret = fromRow(row)

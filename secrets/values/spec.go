@@ -18,6 +18,8 @@ const (
 	MaxOAuthFieldBytes = 2 << 10 // but a refresh token may be as long as a value
 	MaxHosts           = 100
 	MaxPerScope        = 1000
+	MaxLabels          = 32
+	MaxLabelBytes      = 8 << 10 // all names and values together
 
 	maxExpiryYear = 9000 // leaves room below what JSON can spell, in any time zone
 )
@@ -31,7 +33,10 @@ type Spec struct {
 	// the last version's, so that a rotation does not lift the limit by
 	// accident. An empty list lifts it.
 	Hosts     []string
-	ExpiresAt *time.Time // nil means never
+	ExpiresAt *time.Time        // nil means never
+	Labels    map[string]string // nil keeps the last version's
+	// Exists, if set, is whether the secret must have an earlier version or must have none.
+	Exists *bool
 }
 
 // OAuth makes a secret whose value is an access token, which Paddock refreshes.
@@ -65,6 +70,32 @@ func (spec Spec) check() error {
 		return fault.Invalidf("give value or oauth, not both: Paddock fetches the access token itself")
 	default:
 		return spec.OAuth.check()
+	}
+}
+
+func checkLabels(labels map[string]string) error {
+	total := 0
+	for name, value := range labels {
+		if err := cmp.Or(tenants.CheckName("a label's name", name, MaxLabelBytes), tenants.CheckText("a label's value", value, MaxLabelBytes)); err != nil {
+			return err
+		}
+		total += len(name) + len(value)
+	}
+	if len(labels) > MaxLabels || total > MaxLabelBytes {
+		return fault.Invalidf("a secret can have %d labels, of %d bytes in all", MaxLabels, MaxLabelBytes)
+	}
+	return nil
+}
+
+// checkVersion holds the version that a Put has made against Exists.
+func (spec Spec) checkVersion(version int64) error {
+	switch {
+	case spec.Exists == nil || *spec.Exists == (version > 1):
+		return nil
+	case *spec.Exists:
+		return fault.Missing("secret")
+	default:
+		return fault.New(fault.Conflict, "secret_exists", "a secret of that name exists already")
 	}
 }
 

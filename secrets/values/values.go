@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"context"
 	"crypto/cipher"
+	"encoding/json"
+	"errors"
 	"net/http"
 	"sync"
 	"time"
@@ -28,6 +30,7 @@ type Secret struct {
 	Scope      Scope
 	Version    int64    // 1, and one more with each Put
 	Hosts      []string // all that it may be sent to; empty means any
+	Labels     map[string]string
 	OAuth      bool
 	ExpiresAt  *time.Time
 	CreatedAt  time.Time
@@ -97,9 +100,37 @@ func (s *Service) Delete(ctx context.Context, caller tenants.Caller, name string
 	})
 }
 
+// Get describes the secret of that name in exactly that scope.
+func (s *Service) Get(ctx context.Context, caller tenants.Caller, name string, scope Scope) (secret Secret, err error) {
+	err = s.guard(ctx, caller, "secret.read", name, func() error {
+		scope, err := scope.within(caller)
+		if err := cmp.Or(err, CheckName(name)); err != nil {
+			return err
+		}
+		return s.inTenant(ctx, caller.Scope(), func(_ pgx.Tx, q *queries.Queries) error {
+			row, err := q.Get(ctx, queries.GetParams{Scope: string(scope.Kind()), Owner: scope.owner(), Name: name})
+			if errors.Is(err, pgx.ErrNoRows) {
+				return fault.Missing("secret")
+			}
+			secret = fromRow(row)
+			return err
+		})
+	})
+	return secret, err
+}
+
 // List returns secrets, newest first. The zero scope selects all that the caller
 // may see, a subject its own and its sandboxes', and any other scope only its own.
 func (s *Service) List(ctx context.Context, caller tenants.Caller, scope Scope, page tenants.PageRequest) (tenants.Page[Secret], error) {
+	return s.list(ctx, caller, scope, false, page)
+}
+
+// ListOwn returns the secrets of the zero Scope, and none of a narrower one.
+func (s *Service) ListOwn(ctx context.Context, caller tenants.Caller, page tenants.PageRequest) (tenants.Page[Secret], error) {
+	return s.list(ctx, caller, Scope{}, true, page)
+}
+
+func (s *Service) list(ctx context.Context, caller tenants.Caller, scope Scope, exact bool, page tenants.PageRequest) (tenants.Page[Secret], error) {
 	window, pageErr := page.Window()
 	var found []Secret
 	err := s.guard(ctx, caller, "secret.list", "", func() error {
@@ -108,7 +139,7 @@ func (s *Service) List(ctx context.Context, caller tenants.Caller, scope Scope, 
 			return err
 		}
 		params := queries.ListParams{BeforeTime: window.Time, BeforeID: window.ID, Subject: scope.Subject, Size: window.Fetch()}
-		if kind := scope.Kind(); kind == OfTemplate || kind == OfSandbox {
+		if kind := scope.Kind(); exact || kind == OfTemplate || kind == OfSandbox {
 			params.Scope, params.Owner = string(kind), scope.owner()
 		}
 		return s.inTenant(ctx, caller.Scope(), func(_ pgx.Tx, q *queries.Queries) error {
@@ -148,8 +179,12 @@ func fromRow(row queries.Secret) Secret {
 	case OfSandbox:
 		scope.Sandbox = id.Sandbox(row.Owner)
 	}
+	var labels map[string]string
+	if string(row.Labels) != "{}" {
+		_ = json.Unmarshal(row.Labels, &labels) // commit wrote it
+	}
 	return Secret{
-		Name: row.Name, Scope: scope, Version: row.Version, Hosts: row.Hosts, OAuth: row.Oauth, ExpiresAt: row.ExpiresAt,
+		Labels: labels, Name: row.Name, Scope: scope, Version: row.Version, Hosts: row.Hosts, OAuth: row.Oauth, ExpiresAt: row.ExpiresAt,
 		CreatedAt: row.CreatedAt, UpdatedAt: row.UpdatedAt, LastUsedAt: row.LastUsedAt, row: row.ID,
 	}
 }

@@ -6,12 +6,17 @@ INSERT INTO secret_values (id, tenant_id, holder, held_until)
 VALUES (@id, @tenant_id, @id, now() + make_interval(secs => @seconds));
 
 -- name: Upsert :one
-INSERT INTO secrets (id, tenant_id, subject, scope, owner, name, version, value_id, oauth, hosts, expires_at)
-VALUES (@value_id, @tenant_id, @subject, @scope, @owner, @name, 1, @value_id, @oauth, coalesce(@hosts::text[], '{}'), @expires_at)
+INSERT INTO secrets (id, tenant_id, subject, scope, owner, name, version, value_id, oauth, hosts, expires_at, labels)
+VALUES (@value_id, @tenant_id, @subject, @scope, @owner, @name, 1, @value_id, @oauth, coalesce(@hosts::text[], '{}'), @expires_at,
+        coalesce(@labels::jsonb, '{}'))
 ON CONFLICT (tenant_id, scope, owner, name) DO UPDATE
 SET version = secrets.version + 1, value_id = excluded.value_id, oauth = excluded.oauth,
-    hosts = coalesce(@hosts::text[], secrets.hosts), expires_at = excluded.expires_at, updated_at = now()
+    hosts = coalesce(@hosts::text[], secrets.hosts), labels = coalesce(@labels::jsonb, secrets.labels),
+    expires_at = excluded.expires_at, updated_at = now()
 RETURNING *;
+
+-- name: Get :one
+SELECT * FROM secrets WHERE scope = @scope AND owner = @owner AND name = @name;
 
 -- name: Delete :execrows
 DELETE FROM secrets WHERE scope = @scope AND owner = @owner AND name = @name;

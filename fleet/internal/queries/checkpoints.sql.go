@@ -44,7 +44,7 @@ func (q *Queries) DeleteSubjectCheckpoints(ctx context.Context, subject string) 
 }
 
 const getCheckpoint = `-- name: GetCheckpoint :one
-SELECT id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at FROM checkpoints WHERE id = $1
+SELECT id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at, disk_only FROM checkpoints WHERE id = $1
 `
 
 func (q *Queries) GetCheckpoint(ctx context.Context, argID id.Checkpoint) (Checkpoint, error) {
@@ -61,6 +61,7 @@ func (q *Queries) GetCheckpoint(ctx context.Context, argID id.Checkpoint) (Check
 		&i.Env,
 		&i.SnapshotID,
 		&i.CreatedAt,
+		&i.DiskOnly,
 	)
 	return i, err
 }
@@ -100,7 +101,7 @@ func (q *Queries) InsertCheckpoint(ctx context.Context, arg InsertCheckpointPara
 }
 
 const listCheckpoints = `-- name: ListCheckpoints :many
-SELECT id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at FROM checkpoints
+SELECT id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at, disk_only FROM checkpoints
 WHERE $1::text IN ('', sandbox_id) AND $2::text IN ('', subject)
   AND (created_at, id) < ($3::timestamptz, $4::text)
 ORDER BY created_at DESC, id DESC LIMIT $5
@@ -140,6 +141,7 @@ func (q *Queries) ListCheckpoints(ctx context.Context, arg ListCheckpointsParams
 			&i.Env,
 			&i.SnapshotID,
 			&i.CreatedAt,
+			&i.DiskOnly,
 		); err != nil {
 			return nil, err
 		}
@@ -152,7 +154,7 @@ func (q *Queries) ListCheckpoints(ctx context.Context, arg ListCheckpointsParams
 }
 
 const pinCheckpoint = `-- name: PinCheckpoint :one
-SELECT id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at FROM checkpoints WHERE id = $1 FOR KEY SHARE
+SELECT id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at, disk_only FROM checkpoints WHERE id = $1 FOR KEY SHARE
 `
 
 func (q *Queries) PinCheckpoint(ctx context.Context, argID id.Checkpoint) (Checkpoint, error) {
@@ -169,6 +171,7 @@ func (q *Queries) PinCheckpoint(ctx context.Context, argID id.Checkpoint) (Check
 		&i.Env,
 		&i.SnapshotID,
 		&i.CreatedAt,
+		&i.DiskOnly,
 	)
 	return i, err
 }

@@ -21,6 +21,7 @@ type Checkpoint struct {
 	Env        []byte
 	SnapshotID id.Snapshot
 	CreatedAt  time.Time
+	DiskOnly   bool
 }
 
 type Operation struct {

@@ -25,4 +25,5 @@ type Secret struct {
 	CreatedAt  time.Time
 	UpdatedAt  time.Time
 	LastUsedAt *time.Time
+	Labels     []byte
 }

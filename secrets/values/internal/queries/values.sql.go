@@ -138,6 +138,39 @@ func (q *Queries) ForgetValue(ctx context.Context, argID string) error {
 	return err
 }
 
+const get = `-- name: Get :one
+SELECT id, tenant_id, subject, scope, owner, name, version, value_id, oauth, hosts, expires_at, created_at, updated_at, last_used_at, labels FROM secrets WHERE scope = $1 AND owner = $2 AND name = $3
+`
+
+type GetParams struct {
+	Scope string
+	Owner string
+	Name  string
+}
+
+func (q *Queries) Get(ctx context.Context, arg GetParams) (Secret, error) {
+	row := q.db.QueryRow(ctx, get, arg.Scope, arg.Owner, arg.Name)
+	var i Secret
+	err := row.Scan(
+		&i.ID,
+		&i.TenantID,
+		&i.Subject,
+		&i.Scope,
+		&i.Owner,
+		&i.Name,
+		&i.Version,
+		&i.ValueID,
+		&i.Oauth,
+		&i.Hosts,
+		&i.ExpiresAt,
+		&i.CreatedAt,
+		&i.UpdatedAt,
+		&i.LastUsedAt,
+		&i.Labels,
+	)
+	return i, err
+}
+
 const heldUnused = `-- name: HeldUnused :many
 SELECT v.id, v.tenant_id FROM secret_values v
 WHERE v.holder = $1 AND NOT EXISTS (SELECT FROM secrets s WHERE s.value_id = v.id)
@@ -217,7 +250,7 @@ func (q *Queries) LetGo(ctx context.Context, holder string) error {
 }
 
 const list = `-- name: List :many
-SELECT id, tenant_id, subject, scope, owner, name, version, value_id, oauth, hosts, expires_at, created_at, updated_at, last_used_at FROM secrets
+SELECT id, tenant_id, subject, scope, owner, name, version, value_id, oauth, hosts, expires_at, created_at, updated_at, last_used_at, labels FROM secrets
 WHERE (created_at, id) < ($1::timestamptz, $2::text)
   AND ($3::text = '' OR subject = $3)
   AND ($4::text = '' OR (scope = $4 AND owner = $5))
@@ -265,6 +298,7 @@ func (q *Queries) List(ctx context.Context, arg ListParams) ([]Secret, error) {
 			&i.CreatedAt,
 			&i.UpdatedAt,
 			&i.LastUsedAt,
+			&i.Labels,
 		); err != nil {
 			return nil, err
 		}
@@ -356,12 +390,14 @@ func (q *Queries) Unpark(ctx context.Context, argID string) error {
 }
 
 const upsert = `-- name: Upsert :one
-INSERT INTO secrets (id, tenant_id, subject, scope, owner, name, version, value_id, oauth, hosts, expires_at)
-VALUES ($1, $2, $3, $4, $5, $6, 1, $1, $7, coalesce($8::text[], '{}'), $9)
+INSERT INTO secrets (id, tenant_id, subject, scope, owner, name, version, value_id, oauth, hosts, expires_at, labels)
+VALUES ($1, $2, $3, $4, $5, $6, 1, $1, $7, coalesce($8::text[], '{}'), $9,
+        coalesce($10::jsonb, '{}'))
 ON CONFLICT (tenant_id, scope, owner, name) DO UPDATE
 SET version = secrets.version + 1, value_id = excluded.value_id, oauth = excluded.oauth,
-    hosts = coalesce($8::text[], secrets.hosts), expires_at = excluded.expires_at, updated_at = now()
-RETURNING id, tenant_id, subject, scope, owner, name, version, value_id, oauth, hosts, expires_at, created_at, updated_at, last_used_at
+    hosts = coalesce($8::text[], secrets.hosts), labels = coalesce($10::jsonb, secrets.labels),
+    expires_at = excluded.expires_at, updated_at = now()
+RETURNING id, tenant_id, subject, scope, owner, name, version, value_id, oauth, hosts, expires_at, created_at, updated_at, last_used_at, labels
 `
 
 type UpsertParams struct {
@@ -374,6 +410,7 @@ type UpsertParams struct {
 	Oauth     bool
 	Hosts     []string
 	ExpiresAt *time.Time
+	Labels    []byte
 }
 
 func (q *Queries) Upsert(ctx context.Context, arg UpsertParams) (Secret, error) {
@@ -387,6 +424,7 @@ func (q *Queries) Upsert(ctx context.Context, arg UpsertParams) (Secret, error) 
 		arg.Oauth,
 		arg.Hosts,
 		arg.ExpiresAt,
+		arg.Labels,
 	)
 	var i Secret
 	err := row.Scan(
@@ -404,6 +442,7 @@ func (q *Queries) Upsert(ctx context.Context, arg UpsertParams) (Secret, error) 
 		&i.CreatedAt,
 		&i.UpdatedAt,
 		&i.LastUsedAt,
+		&i.Labels,
 	)
 	return i, err
 }
