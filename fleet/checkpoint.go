@@ -26,18 +26,27 @@ type Checkpoint struct {
 	Name      string
 	Subject   string
 	Rolling   bool
+	DiskOnly  bool // sandboxes made from it are to boot its disk
 	CreatedAt time.Time
 }
 
 func newCheckpoint(row queries.Checkpoint) Checkpoint {
-	return Checkpoint{ID: row.ID, Sandbox: row.SandboxID, Name: row.Name, Subject: row.Subject, Rolling: row.Rolling, CreatedAt: row.CreatedAt}
+	return Checkpoint{ID: row.ID, Sandbox: row.SandboxID, Name: row.Name, Subject: row.Subject, Rolling: row.Rolling, DiskOnly: row.DiskOnly, CreatedAt: row.CreatedAt}
 }
 
 // TakeCheckpoint stores a sandbox as it is now, and lets it go on.
 func (s *Service) TakeCheckpoint(ctx context.Context, caller tenants.Caller, key idempotency.Key, sandbox id.Sandbox, name string) (Operation, error) {
-	c := call{caller: caller, key: key, kind: KindCheckpoint, sandbox: sandbox, params: params{Name: name}}
+	return s.takeCheckpoint(ctx, call{caller: caller, key: key, kind: KindCheckpoint, sandbox: sandbox, params: params{Name: name}})
+}
+
+// TakeDiskCheckpoint is TakeCheckpoint for one that is DiskOnly.
+func (s *Service) TakeDiskCheckpoint(ctx context.Context, caller tenants.Caller, key idempotency.Key, sandbox id.Sandbox, name string) (Operation, error) {
+	return s.takeCheckpoint(ctx, call{caller: caller, key: key, kind: KindCheckpoint, sandbox: sandbox, params: params{Name: name, FromDisk: true}})
+}
+
+func (s *Service) takeCheckpoint(ctx context.Context, c call) (Operation, error) {
 	return s.request(ctx, c, func(t *txn, sb *Sandbox, op *Operation) error {
-		if err := tenants.CheckName("name", name, MaxCheckpointNameBytes); err != nil {
+		if err := tenants.CheckName("name", c.params.Name, MaxCheckpointNameBytes); err != nil {
 			return err
 		}
 		kept, err := t.q.CountKeptCheckpoints(ctx, sb.ID)
@@ -84,7 +93,7 @@ func (t *txn) addCheckpoint(sb *Sandbox, p params) error {
 	rolling := p.Cause == string(checkpointTimer)
 	err := t.q.InsertCheckpoint(t.ctx, queries.InsertCheckpointParams{
 		ID: p.Checkpoint, TenantID: sb.Tenant, Subject: sb.Subject, SandboxID: sb.ID, Name: p.Name, Rolling: rolling,
-		Template: sb.Template, Env: encodeMap(sb.env), SnapshotID: sb.snapshot, CreatedAt: t.now,
+		Template: sb.Template, Env: encodeMap(sb.env), SnapshotID: sb.snapshot, CreatedAt: t.now, DiskOnly: p.FromDisk || sb.Schedule.DiskOnly,
 	})
 	if err != nil || !rolling {
 		return err

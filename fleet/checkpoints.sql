@@ -1,6 +1,6 @@
 -- name: InsertCheckpoint :exec
-INSERT INTO checkpoints (id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10);
+INSERT INTO checkpoints (id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at, disk_only)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11);
 
 -- name: GetCheckpoint :one
 SELECT * FROM checkpoints WHERE id = $1;

@@ -64,6 +64,8 @@ func (s *Service) performSuspend(ctx context.Context, j job) (commit, error) {
 	return func(t *txn, sb *Sandbox) (Outcome, error) {
 		sb.State, sb.snapshot = Suspended, j.op.target
 		sb.Schedule = Schedule{SuspendedAt: t.now, WakeAt: sb.Schedule.WakeAt}
+		timedOut := j.op.params.Cause == string(deadlineTimer) || j.op.params.Cause == string(idleTimer)
+		sb.Schedule.DiskOnly = j.op.params.FromDisk || (timedOut && sb.Timing.DiskOnly)
 		return Outcome{UploadedBytes: upload.GetUploadedBytes()}, snapshots.Commit(ctx, t.tx, j.op.target, upload)
 	}, err
 }
@@ -105,6 +107,7 @@ func (s *Service) Wake(ctx context.Context, caller tenants.Caller, key idempoten
 func planWake(t *txn, sb *Sandbox, op *Operation) error {
 	switch {
 	case sb.State == Suspended:
+		op.params.FromDisk = op.params.FromDisk || sb.Schedule.DiskOnly
 		return t.placeFromSnapshot(sb, op, sb.snapshot)
 	case !sb.State.inMemory():
 		return sb.refuse()

@@ -31,6 +31,8 @@ type Timing struct {
 	AutoWake           bool          `json:"auto_wake,omitzero"`
 	Retention          time.Duration `json:"retention,omitzero"`
 	CheckpointInterval time.Duration `json:"checkpoint_interval,omitzero"`
+	// DiskOnly has a sandbox that a timeout suspended wake from its disk alone.
+	DiskOnly bool `json:"disk_only,omitzero"`
 }
 
 // TimingChange sets the fields of a Timing that are not nil.
@@ -41,6 +43,7 @@ type TimingChange struct {
 	AutoWake           *bool
 	Retention          *time.Duration
 	CheckpointInterval *time.Duration
+	DiskOnly           *bool
 }
 
 func (c TimingChange) apply(t Timing) (Timing, error) {
@@ -49,6 +52,7 @@ func (c TimingChange) apply(t Timing) (Timing, error) {
 	override(&t.IdleTimeout, c.IdleTimeout)
 	override(&t.AutoWake, c.AutoWake)
 	override(&t.Retention, c.Retention)
+	override(&t.DiskOnly, c.DiskOnly)
 	override(&t.CheckpointInterval, c.CheckpointInterval)
 	t.Timeout = min(t.Timeout, MaxTimeout)
 	switch {
@@ -79,6 +83,8 @@ type Schedule struct {
 	CheckpointedAt time.Time `json:"checkpointed_at,omitzero"`
 	// NotBefore holds the timers back, after a failure or an outage.
 	NotBefore time.Time `json:"not_before,omitzero"`
+	// DiskOnly has the next wake boot the disk, without the memory.
+	DiskOnly bool `json:"disk_only,omitzero"`
 }
 
 // startRunning makes the sandbox running and starts its timers afresh. The

@@ -15,6 +15,8 @@ type Change struct {
 	Egress EgressChoice // the zero value leaves it
 	Timing TimingChange // a timeout moves the deadline to that far from now
 	WakeAt *time.Time   // the zero time cancels
+	// Remaining moves only the deadline, to that far from now, after any Timing has. The sandbox must be awake.
+	Remaining *time.Duration
 }
 
 // Update changes a sandbox's settings, also while it sleeps or has an open operation.
@@ -65,6 +67,12 @@ func (c Change) apply(sb *Sandbox, now time.Time) (err error) {
 	}
 	if c.Timing.Timeout != nil && sb.State.inMemory() {
 		sb.Schedule.Deadline, sb.Schedule.NotBefore = now.Add(sb.Timing.Timeout), time.Time{}
+	}
+	if c.Remaining != nil {
+		if !sb.State.inMemory() {
+			return sb.refuse()
+		}
+		sb.Schedule.Deadline, sb.Schedule.NotBefore = now.Add(min(*c.Remaining, MaxTimeout)), time.Time{}
 	}
 	if c.Timing.IdleTimeout != nil {
 		sb.Schedule.ActiveAt = now

@@ -67,8 +67,8 @@ func (q *Queries) GetCheckpoint(ctx context.Context, argID id.Checkpoint) (Check
 }
 
 const insertCheckpoint = `-- name: InsertCheckpoint :exec
-INSERT INTO checkpoints (id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+INSERT INTO checkpoints (id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at, disk_only)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
 `
 
 type InsertCheckpointParams struct {
@@ -82,6 +82,7 @@ type InsertCheckpointParams struct {
 	Env        []byte
 	SnapshotID id.Snapshot
 	CreatedAt  time.Time
+	DiskOnly   bool
 }
 
 func (q *Queries) InsertCheckpoint(ctx context.Context, arg InsertCheckpointParams) error {
@@ -96,6 +97,7 @@ func (q *Queries) InsertCheckpoint(ctx context.Context, arg InsertCheckpointPara
 		arg.Env,
 		arg.SnapshotID,
 		arg.CreatedAt,
+		arg.DiskOnly,
 	)
 	return err
 }

@@ -1,0 +1,144 @@
+package e2b
+
+import (
+	"cmp"
+	"net/http"
+	"strconv"
+	"time"
+
+	"paddock/fleet/builds"
+	"paddock/tenants/fault"
+	"paddock/tenants/id"
+	"paddock/vm"
+)
+
+// logPage is how many lines of a build's log one reply has, unless the client asks for another number.
+const logPage = 100
+
+func (f *front) reserveBuild(c *call) (reply, error) {
+	request, err := decode[struct {
+		Name         string   `json:"name"`
+		Alias        string   `json:"alias"`
+		Tags         []string `json:"tags"`
+		Team         string   `json:"teamID"`
+		CPUs         int      `json:"cpuCount"`
+		MemoryMiB    int      `json:"memoryMB"`
+		MaxCPUs      int      `json:"maxCpuCount"`
+		MaxMemoryMiB int      `json:"maxMemoryMB"`
+		FreeDiskMiB  int      `json:"minFreeDiskMb"`
+	}](c)
+	switch err := cmp.Or(err, c.checkTeam(request.Team)); {
+	case err != nil:
+		return reply{}, err
+	case request.MaxCPUs != 0 || request.MaxMemoryMiB != 0:
+		return reply{}, unsupported("maxCpuCount and maxMemoryMB", "a sandbox of any template can have any size that the plan allows")
+	case request.FreeDiskMiB != 0:
+		return reply{}, unsupported("minFreeDiskMb", "the native API builds with a disk of any size")
+	}
+	build, err := f.Builds.Reserve(c.ctx, c.caller, builds.Target{
+		Name: cmp.Or(request.Name, request.Alias), Tags: request.Tags, Size: vm.Size{VCPUs: request.CPUs, MemoryMiB: request.MemoryMiB},
+	})
+	if err != nil {
+		return reply{}, err
+	}
+	return answer(http.StatusAccepted, struct {
+		templateNames
+		Build string   `json:"buildID"`
+		Tags  []string `json:"tags"`
+	}{newNames(build.Template, build.Name, false), buildUUID(build.ID), append([]string{}, build.Tags...)})
+}
+
+// checkTeam refuses to act in one tenant when another was named.
+func (c *call) checkTeam(team string) error {
+	if team != "" && team != string(c.caller.Tenant) {
+		return fault.Invalidf("the key decides the team, and this one is %s's; unset E2B_TEAM_ID and E2B_PROJECT_ID", c.caller.Tenant)
+	}
+	return nil
+}
+
+// checkBuild hides a build that is not of the path's template.
+func (c *call) checkBuild(build builds.Build, err error) error {
+	if template := c.path("template"); err == nil && template != string(build.Template) && template != build.Name {
+		return fault.Missing("build")
+	}
+	return err
+}
+
+func (f *front) startBuild(c *call) (reply, error) {
+	request, err := decode[recipeRequest](c)
+	if err != nil {
+		return reply{}, err
+	}
+	build := nativeBuild(c.path("build"))
+	if err := c.checkBuild(f.Builds.Build(c.ctx, c.caller, build)); err != nil {
+		return reply{}, err
+	}
+	recipe, err := request.recipe()
+	if err == nil {
+		_, err = f.Builds.Start(c.ctx, c.caller, build, recipe)
+	}
+	return reply{status: http.StatusAccepted}, err
+}
+
+type buildLine struct {
+	Time    time.Time `json:"timestamp"`
+	Level   string    `json:"level"`
+	Message string    `json:"message"`
+	Step    string    `json:"step,omitzero"`
+}
+
+func newBuildLine(l builds.Line) buildLine {
+	line := buildLine{Time: l.Time.UTC(), Level: "info", Message: l.Text, Step: stepName(l.Step)}
+	if l.Level == builds.Error {
+		line.Level = "error"
+	}
+	return line
+}
+
+// stepName is how the SDKs find the line of their caller's program that a step came from.
+func stepName(step int) string {
+	if step == 0 {
+		return ""
+	}
+	return strconv.Itoa(step)
+}
+
+type buildReason struct {
+	Message string `json:"message"`
+	Step    string `json:"step,omitzero"`
+}
+
+var buildStates = map[builds.State]string{
+	builds.Waiting: "waiting", builds.Queued: "building", builds.Running: "building",
+	builds.Succeeded: "ready", builds.Failed: "error", builds.Cancelled: "error",
+}
+
+func (f *front) buildStatus(c *call) (reply, error) {
+	offset, offsetErr := c.number("logsOffset")
+	limit, limitErr := c.number("limit")
+	if err := cmp.Or(offsetErr, limitErr); err != nil {
+		return reply{}, err
+	}
+	limit = cmp.Or(limit, logPage)
+	build, lines, err := f.Builds.Log(c.ctx, c.caller, nativeBuild(c.path("build")), offset, limit)
+	if err := c.checkBuild(build, err); err != nil {
+		return reply{}, err
+	}
+	status := struct {
+		Template id.Template  `json:"templateID"`
+		Build    string       `json:"buildID"`
+		Status   string       `json:"status"`
+		Texts    []string     `json:"logs"`
+		Lines    []buildLine  `json:"logEntries"`
+		Reason   *buildReason `json:"reason,omitzero"`
+	}{
+		Template: build.Template, Build: buildUUID(build.ID), Status: buildStates[build.State],
+		Texts: convertAll(lines, func(l builds.Line) string { return l.Text }), Lines: convertAll(lines, newBuildLine),
+	}
+	if build.Fault != nil {
+		status.Reason = &buildReason{build.Fault.Message, stepName(build.FailedStep)}
+	} else if build.State == builds.Cancelled {
+		status.Reason = &buildReason{Message: "the build was cancelled"}
+	}
+	return answer(http.StatusOK, status)
+}
