@@ -3,7 +3,13 @@ package roles
 import (
 	"context"
 	"fmt"
+	"net/http"
+	"time"
 
+	"connectrpc.com/connect"
+
+	"paddock/fleet/control"
+	"paddock/fleet/workerpb"
 	"paddock/tenants/quota"
 	"paddock/tenants/usage"
 )
@@ -24,7 +30,17 @@ func (s *Server) openQuota(ctx context.Context, o ServerOptions) error {
 
 func (s *Server) openUsage(context.Context, ServerOptions) error {
 	s.usage = usage.New(s.db, s.audit)
+	s.forWorkers.Handle(control.Usage{DB: s.db, Now: time.Now}.Handler())
 	return nil
 }
 
-func (s *Server) startUsageJobs(ServerOptions) {}
+func (s *Server) startUsageJobs(o ServerOptions) {
+	s.closers.every(usage.StoragePeriod, "meter storage", o.Log, func(ctx context.Context) error {
+		return usage.MeterStorage(ctx, s.db, time.Now())
+	})
+}
+
+func usageClient(transport *http.Transport) workerpb.UsageServiceClient {
+	return workerpb.NewUsageServiceClient(&http.Client{Transport: transport}, "https://"+workerpb.ServerHost,
+		connect.WithReadMaxBytes(workerpb.MaxMessageBytes), connect.WithAcceptCompression("gzip", nil, nil))
+}
