@@ -22,12 +22,13 @@ func newDevCommand() *cobra.Command {
 			return err
 		}
 		o.Worker.Log, o.Worker.Progress, o.Server.MetricsListen = o.Server.Log, progress(cmd), o.Server.Listen
+		o.Server.Console.Mail.Print = cmd.OutOrStdout()
 		vaultLogin(&o.Server.Vault)
 		dev, err := roles.StartDev(cmd.Context(), o)
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), welcome, dev.URL, roles.ShellWord(dev.EnvPath), dev.EgressProfile)
+		fmt.Fprintf(cmd.OutOrStdout(), welcome, dev.URL, roles.ShellWord(dev.EnvPath), dev.EgressProfile, dev.SignInLink)
 		select {
 		case <-cmd.Context().Done():
 			o.Worker.Progress("stopping; a second Ctrl-C leaves the VMs running, for the next start")
@@ -46,6 +47,10 @@ Paddock is ready at %s. In another terminal:
     paddock run -- python3 -c 'print(6*7)'
 
 Sandboxes reach what the egress profile %q allows. For the open internet: paddock egress default open
+This link signs you in to the console, once:
+
+    %s
+
 Ctrl-C suspends the sandboxes and stops everything.
 
 `

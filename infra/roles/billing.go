@@ -53,7 +53,7 @@ func (s *Server) openBilling(_ context.Context, o ServerOptions) error {
 		DB: s.db, Audit: s.audit, Log: o.Log, Jobs: s.jobs, Sealer: s.sealer,
 		Stripe: o.Billing.client(), WebhookSecret: o.Billing.WebhookSecret, Grace: o.Billing.Grace,
 		MailOwners: func(ctx context.Context, tx pgx.Tx, tenant id.Tenant, subject, body string) error {
-			return nil
+			return s.members.MailOwners(ctx, tx, tenant, subject, body) // members opens later
 		},
 	})
 	s.metrics.MustRegister(s.billing)

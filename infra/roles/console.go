@@ -85,8 +85,8 @@ func (s *Server) consoleFront(_ context.Context, o ServerOptions, next http.Hand
 	}, next)
 }
 
-// SignInLink returns a link that opens the console once, as an owner of dev's tenant and an operator.
-func (d *Dev) SignInLink(ctx context.Context) (string, error) {
+// signInLink returns a link that opens the console once, as an owner of dev's tenant and an operator.
+func (d *Dev) signInLink(ctx context.Context) (string, error) {
 	caller, err := d.server.keys.Authenticate(ctx, d.APIKey)
 	if err != nil && !fault.Is(err, fault.Forbidden) { // a frozen tenant is thawed from the console
 		return "", err

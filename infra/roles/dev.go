@@ -60,6 +60,7 @@ type Dev struct {
 	URL, APIKey   string
 	EnvPath       string
 	EgressProfile string // the tenant's default
+	SignInLink    string // opens the console, once
 	Host          Host
 	// Failed is closed if the private PostgreSQL ends by itself.
 	Failed <-chan struct{}
@@ -120,6 +121,9 @@ func StartDev(ctx context.Context, o DevOptions) (_ *Dev, err error) {
 		return nil, err
 	}
 	if d.EgressProfile, err = d.defaultProfile(ctx); err != nil {
+		return nil, err
+	}
+	if d.SignInLink, err = d.signInLink(ctx); err != nil {
 		return nil, err
 	}
 	d.URL = localURL(d.server.Address.(*net.TCPAddr))
@@ -209,7 +213,7 @@ func (d *Dev) devKey(ctx context.Context) (string, error) {
 	store := d.server.trust.store
 	saved, err := store.Get(ctx, devKeyPath)
 	if err == nil {
-		if _, err = d.server.keys.Authenticate(ctx, string(saved)); err == nil {
+		if _, err = d.server.keys.Authenticate(ctx, string(saved)); err == nil || fault.Is(err, fault.Forbidden) { // frozen
 			return string(saved), nil
 		}
 	}
@@ -230,7 +234,9 @@ func (d *Dev) devKey(ctx context.Context) (string, error) {
 
 func (d *Dev) defaultProfile(ctx context.Context) (string, error) {
 	caller, err := d.server.keys.Authenticate(ctx, d.APIKey)
-	if err != nil {
+	if fault.Is(err, fault.Forbidden) { // dev must start for its tenant to be thawed
+		return "", nil
+	} else if err != nil {
 		return "", err
 	}
 	settings, err := d.server.outbound.Profiles.Settings(ctx, caller)
