@@ -12,6 +12,8 @@ CREATE TABLE templates (
     node_id    text REFERENCES nodes ON DELETE SET NULL,
     created_at timestamptz NOT NULL DEFAULT now(),
     updated_at timestamptz NOT NULL DEFAULT now(),
+    -- When a build of it was last asked for.
+    asked_at   timestamptz NOT NULL DEFAULT now(),
     UNIQUE (tenant_id, name)
 );
 CREATE INDEX ON templates (tenant_id, created_at, id);
@@ -27,7 +29,6 @@ CREATE TABLE builds (
     vcpus             integer NOT NULL,
     memory_mib        integer NOT NULL,
     disk_mib          integer NOT NULL,
-    caller            jsonb NOT NULL,
     -- The recipe, with its format's version, until the build ends.
     plan              jsonb,
     -- Equal for builds that would make the same thing.
@@ -41,7 +42,7 @@ CREATE TABLE builds (
     sandbox_id        text,
     -- Where the steps have got to. It has no start command running, so other builds go on from it.
     stage_snapshot_id text REFERENCES snapshots,
-    -- The result, or until then an image that is being stored.
+    -- The result, or until then the latest snapshot.
     snapshot_id       text REFERENCES snapshots,
     config            jsonb,
     fault             jsonb,

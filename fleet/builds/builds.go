@@ -1,106 +1,161 @@
 // Package builds makes templates, and is the way in to them for every front.
+//
+// A build is a row and a job. The job's attempt takes the row's lease, and goes
+// from snapshot to snapshot, one for each step. A step that is not in the cache
+// runs in a workshop, which is opened only then. An attempt that is cut off is
+// followed by another, which finds the finished steps in the cache.
 package builds
 
 import (
 	"context"
-	"io"
+	"crypto/cipher"
+	"encoding/json"
+	"errors"
+	"log/slog"
 
+	"github.com/jackc/pgx/v5"
+
+	"paddock/fleet"
+	"paddock/fleet/builds/internal/queries"
+	"paddock/fleet/nodes"
+	"paddock/fleet/snapshots"
+	"paddock/fleet/templates"
 	"paddock/tenants"
+	"paddock/tenants/audit"
+	"paddock/tenants/db"
 	"paddock/tenants/fault"
-	"paddock/tenants/id"
-	"paddock/tenants/idempotency"
+	"paddock/tenants/jobs"
 )
 
-// Service checks the caller's scope and writes the audit log itself.
-type Service struct{}
-
-var errSoon = fault.New(fault.Unavailable, "builds_unavailable", "builds are not available")
-
-// Submit is Reserve and Start in one transaction.
-func (s *Service) Submit(ctx context.Context, caller tenants.Caller, key idempotency.Key, target Target, recipe Recipe) (Build, error) {
-	return Build{}, errSoon
+// Config is what a Service stands on.
+type Config struct {
+	DB        *db.DB
+	Audit     *audit.Log
+	Jobs      *jobs.Queue // not yet started
+	Fleet     *fleet.Service
+	Nodes     *nodes.Registry
+	Snapshots *snapshots.Catalog
+	Platform  *templates.Service
+	Sealer    cipher.AEAD // for registries' credentials
+	Log       *slog.Logger
 }
 
-// Reserve makes a build that waits for its recipe. A name keeps its template ID from build to build.
-func (s *Service) Reserve(ctx context.Context, caller tenants.Caller, target Target) (Build, error) {
-	return Build{}, errSoon
+// Service checks the caller's scope and writes the audit log itself. Templates
+// are the whole tenant's, so a key that is bound to a subject may only read them.
+type Service struct {
+	db        *db.DB
+	system    *queries.Queries
+	audit     *audit.Log
+	jobs      *jobs.Queue
+	fleet     *fleet.Service
+	nodes     *nodes.Registry
+	snapshots *snapshots.Catalog
+	platform  *templates.Service
+	sealer    cipher.AEAD
+	log       *slog.Logger
 }
 
-// Start queues a reserved build. Repeating it with the same recipe is harmless.
-func (s *Service) Start(ctx context.Context, caller tenants.Caller, build id.Build, recipe Recipe) (Build, error) {
-	return Build{}, errSoon
+// New returns a Service, whose builds run once c.Jobs starts. Call Resume every ResumePeriod, and Prune now and then.
+func New(c Config) *Service {
+	s := &Service{
+		db: c.DB, system: queries.New(c.DB.System()), audit: c.Audit, jobs: c.Jobs, fleet: c.Fleet, nodes: c.Nodes,
+		snapshots: c.Snapshots, platform: c.Platform, sealer: c.Sealer, log: c.Log,
+	}
+	jobs.Handle(c.Jobs, jobs.Limits{AtOnce: buildsEachServer, Timeout: MaxBuildTime + 2*endTimeout, Attempts: 1}, s.work)
+	return s
 }
 
-// Build returns a build.
-func (s *Service) Build(ctx context.Context, caller tenants.Caller, build id.Build) (Build, error) {
-	return Build{}, errSoon
+// txn is one transaction within a caller's tenant. Locks are taken in one order:
+// idempotency key, the tenant's builds, rows, audit log.
+type txn struct {
+	*Service
+	ctx     context.Context
+	tx      pgx.Tx
+	q       *queries.Queries
+	caller  tenants.Caller
+	entries []audit.Entry
 }
 
-// Builds lists builds, newest first: all, or those of a template's name or ID, even if none has succeeded.
-func (s *Service) Builds(ctx context.Context, caller tenants.Caller, template string, page tenants.PageRequest) (tenants.Page[Build], error) {
-	return tenants.Page[Build]{}, errSoon
+func (s *Service) transact(ctx context.Context, caller tenants.Caller, fn func(*txn) error) error {
+	return s.db.InTenant(ctx, caller.Scope(), func(tx pgx.Tx) error {
+		t := &txn{Service: s, ctx: ctx, tx: tx, q: queries.New(tx), caller: caller}
+		if err := fn(t); err != nil {
+			return err
+		}
+		for _, entry := range t.entries {
+			if err := audit.Append(ctx, tx, caller, entry); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
-// Cancel ends a build. One that has ended is left as it is.
-func (s *Service) Cancel(ctx context.Context, caller tenants.Caller, build id.Build) (Build, error) {
-	return Build{}, errSoon
+// lock keeps every other change to the tenant's builds, tags and pools waiting. They are few and short.
+func (t *txn) lock() error { return t.q.LockTenant(t.ctx, string(t.caller.Tenant)) }
+
+// note audits an action, if the transaction commits.
+func (t *txn) note(action, target string) {
+	t.entries = append(t.entries, audit.Entry{Action: action, Target: target})
 }
 
-// DeleteBuild deletes a build that has ended and has no tag.
-func (s *Service) DeleteBuild(ctx context.Context, caller tenants.Caller, build id.Build) error {
-	return errSoon
+// access is what a call asks of its caller.
+type access int
+
+const (
+	readsTemplates access = iota
+	readsBuilds
+	writes
+)
+
+func (s *Service) admit(ctx context.Context, caller tenants.Caller, needs access, action, target string) error {
+	scope := tenants.TemplatesWrite
+	if needs != writes && !caller.Has(scope) {
+		scope = tenants.SandboxesRead
+	}
+	if err := s.audit.Require(ctx, caller, scope, action, target); err != nil || needs == readsTemplates || caller.Subject == "" {
+		return err
+	}
+	return s.audit.Refused(ctx, caller, action, target,
+		fault.New(fault.Forbidden, "wrong_subject", "templates and builds are the whole tenant's, and this key is bound to a subject"))
 }
 
-// Log returns a build with up to limit lines from offset on; 0 is the default limit.
-// If the build has ended and the lines are fewer than the limit, they are the last.
-func (s *Service) Log(ctx context.Context, caller tenants.Caller, build id.Build, offset, limit int) (Build, []Line, error) {
-	return Build{}, nil, errSoon
+// guarded runs fn in a transaction if the caller may, and audits a refusal by either.
+func guarded[T any](ctx context.Context, s *Service, caller tenants.Caller, needs access, action, target string, fn func(*txn) (T, error)) (result T, err error) {
+	if err := s.admit(ctx, caller, needs, action, target); err != nil {
+		return result, err
+	}
+	err = s.transact(ctx, caller, func(t *txn) (err error) {
+		result, err = fn(t)
+		return err
+	})
+	return result, s.audit.Refused(ctx, caller, action, target, err)
 }
 
-// Follow passes on the log from offset until the build ends, and returns the build.
-// It calls each at once and then at least every second, with no lines if there are none.
-func (s *Service) Follow(ctx context.Context, caller tenants.Caller, build id.Build, offset int, each func([]Line) error) (Build, error) {
-	return Build{}, errSoon
+// change is guarded for a write that has no idempotency key. It takes the lock, and audits a success.
+func change[T any](ctx context.Context, s *Service, caller tenants.Caller, action, target string, fn func(*txn) (T, error)) (T, error) {
+	return guarded(ctx, s, caller, writes, action, target, func(t *txn) (none T, _ error) {
+		if err := t.lock(); err != nil {
+			return none, err
+		}
+		t.note(action, target)
+		return fn(t)
+	})
 }
 
-// HasUpload reports whether the tenant has an upload under a hash, and keeps it from expiring.
-// The hash is the client's: 1 to 128 letters, digits, - and _.
-func (s *Service) HasUpload(ctx context.Context, caller tenants.Caller, hash string) (bool, error) {
-	return false, errSoon
+// missing turns the absence of a row into the fault for a missing object.
+func missing(err error, noun string) error {
+	if errors.Is(err, pgx.ErrNoRows) {
+		return fault.Missing(noun)
+	}
+	return err
 }
 
-// Upload stores a tar under a hash, in place of any earlier one, and returns its size.
-func (s *Service) Upload(ctx context.Context, caller tenants.Caller, hash string, body io.Reader) (int64, error) {
-	return 0, errSoon
-}
-
-// Template resolves a name, name:tag, a template's ID, ID:tag or a build's ID, as fleet.Spec.Template does.
-// The fault for none is NotFound.
-func (s *Service) Template(ctx context.Context, caller tenants.Caller, ref string) (Template, error) {
-	return Template{}, errSoon
-}
-
-// Templates lists the tenant's templates, newest first. The last page ends with the platform's.
-func (s *Service) Templates(ctx context.Context, caller tenants.Caller, page tenants.PageRequest) (tenants.Page[Template], error) {
-	return tenants.Page[Template]{}, errSoon
-}
-
-// DeleteTemplate deletes a template, by name or ID, with its builds. Its sandboxes and their snapshots are not affected.
-func (s *Service) DeleteTemplate(ctx context.Context, caller tenants.Caller, template string) error {
-	return errSoon
-}
-
-// SetPool says how many VMs of a template's default tag are kept ready.
-func (s *Service) SetPool(ctx context.Context, caller tenants.Caller, template string, size int) (Template, error) {
-	return Template{}, errSoon
-}
-
-// Tag moves tags to the build that ref resolves to.
-func (s *Service) Tag(ctx context.Context, caller tenants.Caller, ref string, tags []string) (Template, error) {
-	return Template{}, errSoon
-}
-
-// Untag removes tags from a template. One that it lacks is no error.
-func (s *Service) Untag(ctx context.Context, caller tenants.Caller, template string, tags []string) error {
-	return errSoon
+// encode marshals one of this package's stored types, all of which can be.
+func encode[T any](value T) []byte {
+	data, err := json.Marshal(value)
+	if err != nil {
+		panic(err)
+	}
+	return data
 }

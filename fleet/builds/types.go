@@ -38,6 +38,9 @@ type Recipe struct {
 	Archive  string `json:"archive,omitzero"`  // the hash of an upload: an OCI or `docker save` archive
 	Template string `json:"template,omitzero"` // anything that Service.Template resolves
 	Steps    []Step `json:"steps,omitzero"`
+	// User, if set, is who Steps and the template's commands run as until a USER step, in place
+	// of root and of an image's user, but not of a template's. What COPY makes is then the step's user's.
+	User string `json:"user,omitzero"`
 
 	// Dockerfile is the text of one. Its COPY lines read the upload with the hash Context.
 	Dockerfile string            `json:"dockerfile,omitzero"`

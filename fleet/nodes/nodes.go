@@ -17,6 +17,7 @@ import (
 	"paddock/fleet/workerpb"
 	"paddock/tenants/db"
 	"paddock/tenants/id"
+	"paddock/vm"
 )
 
 // Node is a worker's host, as of its last heartbeat.
@@ -95,15 +96,17 @@ func list(ctx context.Context, q *queries.Queries) ([]Node, error) {
 	return all, err
 }
 
-// Idlest returns the live node with the most unreserved memory, for work that reserves none.
-func (r *Registry) Idlest(ctx context.Context) (Node, error) {
+// Roomiest returns the live node with the most unreserved memory, of those that could
+// run a VM of a size. It is for work that reserves none.
+func (r *Registry) Roomiest(ctx context.Context, size vm.Size) (Node, error) {
 	all, err := r.List(ctx)
 	if err != nil {
 		return Node{}, err
 	}
-	usable := slices.DeleteFunc(slices.Clone(all), func(n Node) bool { return !n.Live() || n.DiskLow })
+	need := Need{Size: size}
+	usable := slices.DeleteFunc(slices.Clone(all), func(n Node) bool { return !n.Live() || n.DiskLow || !need.within(n) })
 	if len(usable) == 0 {
-		return Node{}, whyNoRoom(all, Need{})
+		return Node{}, whyNoRoom(all, need)
 	}
 	return slices.MaxFunc(usable, func(a, b Node) int {
 		return cmp.Compare(a.MemoryMiB-a.ReservedMemoryMiB, b.MemoryMiB-b.ReservedMemoryMiB)

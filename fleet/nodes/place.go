@@ -35,6 +35,11 @@ type Need struct {
 // diskMiB counts a VM's memory too, since that is a file while it runs or is captured.
 func (n Need) diskMiB() int { return n.Size.DiskMiB + n.Size.MemoryMiB }
 
+// within reports whether one of the VMs would fit the node, were it empty.
+func (n Need) within(node Node) bool {
+	return n.Size.VCPUs <= node.VCPUs && int64(n.Size.MemoryMiB+node.OverheadMiB) <= node.MemoryMiB && int64(n.diskMiB()) <= node.DiskMiB
+}
+
 // Reservation is the room held for one VM. The zero value holds none.
 type Reservation struct {
 	Node               id.Node
@@ -106,9 +111,7 @@ func whyNoRoom(candidates []Node, need Need) error {
 		fault.New(fault.Conflict, "snapshot_incompatible",
 			"no worker can restore this snapshot's memory, which needs %q; set from_disk to boot from its disk alone", need.Compat),
 	}, {
-		func(n Node) bool {
-			return size.VCPUs <= n.VCPUs && int64(size.MemoryMiB+n.OverheadMiB) <= n.MemoryMiB && int64(need.diskMiB()) <= n.DiskMiB
-		},
+		need.within,
 		fault.New(fault.Invalid, "size_impossible",
 			"no worker is large enough for %d vCPUs, %d MiB of memory and %d MiB of disk", size.VCPUs, size.MemoryMiB, size.DiskMiB),
 	}, {

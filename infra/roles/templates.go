@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"paddock/fleet/builds"
 	"paddock/fleet/templates"
 )
 
@@ -16,11 +17,18 @@ func (s *Server) newTemplates(ServerOptions) *templates.Service {
 	return templates.New(s.db, s.nodes, s.snapshots, s.trust.interception.RootPEM())
 }
 
-func (s *Server) openBuilds(context.Context, ServerOptions) error { return nil }
+func (s *Server) openBuilds(_ context.Context, o ServerOptions) error {
+	s.builds = builds.New(builds.Config{
+		DB: s.db, Audit: s.audit, Jobs: s.jobs, Fleet: s.fleet, Nodes: s.nodes, Snapshots: s.snapshots, Platform: s.templates, Sealer: s.sealer, Log: o.Log,
+	})
+	return nil
+}
 
 func (s *Server) startTemplateJobs(o ServerOptions) {
 	s.closers.every(buildPeriod, "build the base template", o.Log, s.templates.BuildMissing)
 	s.closers.every(poolPeriod, "build the templates that have a pool", o.Log, s.templates.BuildWanted)
 	s.closers.every(poolPeriod, "place pools", o.Log, s.templates.PlacePools)
 	s.closers.every(cleanUpPeriod, "clean up templates", o.Log, s.templates.Prune)
+	s.closers.every(builds.ResumePeriod, "resume builds", o.Log, s.builds.Resume)
+	s.closers.every(cleanUpPeriod, "clean up builds", o.Log, s.builds.Prune)
 }
