@@ -64,6 +64,7 @@ func (w *Worker) takeOver(sb *sandbox) {
 		if err != nil {
 			w.log.Warn("an adopted VM could not be put back as it was", "sandbox", sb.id, "error", err)
 		}
+		w.follow(sb)
 		// The lease that this waits for comes with the sandbox's rules.
 		if err := w.egress.attach(ctx, sb, sb.state.machine); err != nil && ctx.Err() == nil {
 			w.log.Error("an adopted VM has no way out", "sandbox", sb.id, "error", err)

@@ -66,12 +66,13 @@ func (s state) live() (*vm.Machine, error) {
 	}
 }
 
-// save publishes the sandbox's state and writes its record.
+// save publishes the sandbox's state, meters it so, and writes its record.
 func (w *Worker) save(sb *sandbox) error {
 	sb.state.Version, sb.state.Updated = recordVersion, time.Now()
 	sb.mu.Lock()
 	sb.published = sb.state
 	sb.mu.Unlock()
+	w.follow(sb)
 	return w.records.write(sb.id, sb.state.record)
 }
 

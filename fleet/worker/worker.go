@@ -18,6 +18,7 @@ import (
 	"connectrpc.com/connect"
 
 	"paddock/egress/dial"
+	"paddock/fleet/worker/meter"
 	"paddock/fleet/workerpb"
 	"paddock/vm"
 	"paddock/vm/snapshot"
@@ -36,6 +37,7 @@ type Config struct {
 
 	Address string // where servers reach Handler
 	Control workerpb.ControlServiceClient
+	Usage   workerpb.UsageServiceClient
 	Bucket  *http.Client // for signed URLs
 
 	Dialer       *dial.Dialer // for what guests reach
@@ -61,6 +63,7 @@ type Worker struct {
 	pool    *pools
 	disk    diskWatch
 	egress  *egress
+	meter   *meter.Meter
 
 	baseCopy sync.Mutex    // held while an image is copied to the volume
 	imports  chan struct{} // holds a token for each image that is being imported
@@ -77,6 +80,9 @@ type Worker struct {
 func Open(ctx context.Context, config Config) (*Worker, error) {
 	w := &Worker{config: config, log: config.Log, records: recordStore(filepath.Join(config.StateDir, "sandboxes")), sandboxes: map[string]*sandbox{}}
 	var err error
+	if err := w.openMeter(); err != nil {
+		return nil, err
+	}
 	if w.egress, err = newEgress(w); err != nil {
 		return nil, err
 	}
@@ -115,6 +121,7 @@ func (w *Worker) Handler() http.Handler {
 func (w *Worker) Run() {
 	w.egress.startShipping()
 	w.background(w.beat)
+	w.background(w.meter.Run)
 	w.background(w.watchDisk)
 }
 

@@ -185,7 +185,8 @@ func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, er
 	}
 	w.worker, err = worker.Open(ctx, worker.Config{
 		StateDir: o.Data, Volume: w.volume, Driver: host.Driver.Driver, Limits: o.Limits, Images: host.Images,
-		Address: w.Address, Control: controlClient(toServer), Bucket: &http.Client{Transport: bucketTransport{toServer, toS3}},
+		Address: w.Address, Control: controlClient(toServer), Usage: usageClient(toServer),
+		Bucket: &http.Client{Transport: bucketTransport{toServer, toS3}},
 		Dialer: dialer, PackageHosts: append(packageHosts, o.PackageHosts...),
 		PoolSize: o.Pool, PlatformPools: platformPools,
 		MemoryMiB: cmp.Or(o.MemoryMiB, defaultMemoryMiB()), DiskFloorMiB: o.DiskFloorMiB, DiskOvercommit: o.DiskOvercommit,
