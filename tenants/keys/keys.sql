@@ -1,6 +1,6 @@
 -- name: Insert :one
-INSERT INTO api_keys (id, tenant_id, subject, name, scopes, hash, hint, created_by, expires_at, egress_profiles)
-VALUES (@id, @tenant_id, @subject, @name, @scopes, @hash, @hint, @created_by, @expires_at, coalesce(@egress_profiles::text[], '{}'))
+INSERT INTO api_keys (id, tenant_id, subject, name, scopes, hash, hint, created_by, expires_at, egress_profiles, member_id)
+VALUES (@id, @tenant_id, @subject, @name, @scopes, @hash, @hint, @created_by, @expires_at, coalesce(@egress_profiles::text[], '{}'), @member_id)
 RETURNING *;
 
 -- name: CountLive :one
@@ -33,4 +33,7 @@ WITH noted AS (
         FOR NO KEY UPDATE SKIP LOCKED
     )
 )
-SELECT found.* FROM api_keys found WHERE found.hash = @hash;
+SELECT sqlc.embed(found), q.holds FROM api_keys found JOIN quotas q USING (tenant_id) WHERE found.hash = @hash;
+
+-- name: Live :one
+SELECT sqlc.embed(found), q.holds FROM api_keys found JOIN quotas q USING (tenant_id) WHERE found.id = @id;
