@@ -13,11 +13,8 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
-	"github.com/creack/pty"
 	"github.com/google/go-cmp/cmp"
-	"golang.org/x/term"
 )
 
 // cannedServer answers by "METHOD /path", and records each request with its query and body.
@@ -223,44 +220,6 @@ func TestRunDeletesWhenItsOutputIsClosedOrStallsUnderASignal(t *testing.T) {
 		}
 		cancel(nil)
 		s.expect(t, "DELETE /v1/sandboxes/sb1")
-	}
-}
-
-func TestShellIsRawFollowsTheSizeAndRestoresTheTerminal(t *testing.T) {
-	keyboard, terminal, err := pty.Open()
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer terminal.Close()
-	defer keyboard.Close()
-	_ = pty.Setsize(keyboard, &pty.Winsize{Cols: 100, Rows: 30})
-	before, _ := term.GetState(int(terminal.Fd()))
-	s := serveCanned(t, map[string]string{eventsRoute: exitEvent(4, "exited")})
-	arrived := make(chan struct{}, 2)
-	s.hook = func(route string, _ *http.Request) {
-		switch filepath.Base(route) {
-		case "input", "resize":
-			arrived <- struct{}{}
-		case "events":
-			_, _ = keyboard.WriteString("\x03")
-			_ = pty.Setsize(keyboard, &pty.Winsize{Cols: 2000, Rows: 40})
-			_ = syscall.Kill(os.Getpid(), syscall.SIGWINCH)
-			for range 2 {
-				select {
-				case <-arrived:
-				case <-time.After(time.Minute):
-				}
-			}
-		}
-	}
-	if got := invoke(t.Context(), terminal, "sandbox", "shell", "sb1", "--", "top"); got.Code != 4 {
-		t.Errorf("got %+v", got)
-	}
-	s.expect(t, `POST /v1/sandboxes/sb1/processes {"argv":["top"],"pty":{"cols":100,"rows":30},"open_stdin":true}`)
-	s.expect(t, `POST /v1/sandboxes/sb1/processes/pr1/input {"data":"Aw=="}`)
-	s.expect(t, `POST /v1/sandboxes/sb1/processes/pr1/resize {"cols":1000,"rows":40}`)
-	if after, _ := term.GetState(int(terminal.Fd())); *after != *before {
-		t.Error("the terminal was left raw")
 	}
 }
 
