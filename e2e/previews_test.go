@@ -36,13 +36,13 @@ const (
 // siteLab is one sandbox that runs that program, and a visitor for whom every name is the server.
 type siteLab struct {
 	*stack.Tenant
-	sandbox string
-	visitor *http.Client
+	sandbox, databaseURL string
+	visitor              *http.Client
 }
 
 func TestWaysIntoASandbox(t *testing.T) {
 	t.Parallel()
-	lab := newSiteLab(t, stack.Shared(t).Tenant(t))
+	lab := newSiteLab(t, stack.Shared(t))
 	t.Run("any address", lab.testAddresses)
 	t.Run("private", lab.testPrivate)
 	t.Run("public", lab.testPublic)
@@ -57,7 +57,8 @@ func TestWaysIntoASandbox(t *testing.T) {
 	t.Run("asleep and gone", lab.testSleep)
 }
 
-func newSiteLab(t *testing.T, owner *stack.Tenant) *siteLab {
+func newSiteLab(t *testing.T, cluster *stack.Cluster) *siteLab {
+	owner := cluster.Tenant(t)
 	program := filepath.Join(t.TempDir(), "site")
 	build := exec.Command("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", program, "./testdata/previews/site")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
@@ -66,7 +67,7 @@ func newSiteLab(t *testing.T, owner *stack.Tenant) *siteLab {
 		return new(net.Dialer).DialContext(ctx, network, strings.TrimPrefix(owner.URL, "http://"))
 	}}
 	t.Cleanup(transport.CloseIdleConnections)
-	lab := &siteLab{Tenant: owner, sandbox: owner.NewSandbox(t, wire.CreateSandbox{}), visitor: &http.Client{
+	lab := &siteLab{Tenant: owner, databaseURL: cluster.DatabaseURL, sandbox: owner.NewSandbox(t, wire.CreateSandbox{}), visitor: &http.Client{
 		Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
 	stack.Must(lab.Files(lab.sandbox, "").Upload(t.Context(), program, "site"))(t)
@@ -310,6 +311,18 @@ func (l *siteLab) testSleep(t *testing.T) {
 	if got := stack.Must(l.Sandbox(ctx, l.sandbox))(t); got.State != wire.Suspended {
 		t.Errorf("after a stranger's request the sandbox is %s", got.State)
 	}
+	public := l.link(t, wire.CreatePreview{Port: siteAnyPort, Public: true})
+	operator := func(command string) {
+		stack.Output(t, "admin", "tenant", command, l.ID, "--database-url", l.databaseURL)
+	}
+	operator("freeze")
+	for _, address := range []string{public.URL, link.URL} {
+		if reply := l.want(t, address, http.StatusServiceUnavailable, "sandbox_unavailable"); bytes.Contains(reply.Body, []byte("frozen")) {
+			t.Errorf("a visitor is told %s", reply.Body)
+		}
+	}
+	operator("thaw")
+	l.want(t, public.URL, http.StatusOK, "GET /")
 	l.want(t, link.URL, http.StatusOK, "GET /")
 	terminal = l.attach(t, process.ID, fmt.Sprintf("token=%s&offset=%d", process.Token, terminal.offset))
 	terminal.send(websocket.MessageBinary, "awake\n")

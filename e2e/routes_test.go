@@ -185,7 +185,7 @@ func coreRouteCases() []routeCase {
 			call: "POST /v1/api-keys", body: `{"subject":"{subject}"}`, otherBody: `{}`, scope: tenants.KeysWrite, reach: ownName,
 			shows: "pdk_", action: "key.create",
 		},
-		{call: "GET /v1/api-keys", scope: tenants.KeysWrite, reach: ownList, shows: "{key}"},
+		{call: "GET /v1/api-keys?limit=1000", scope: tenants.KeysWrite, reach: ownList, shows: "{key}"},
 		{call: "GET /v1/api-keys/{key}", scope: tenants.KeysWrite, shows: "{subject}"},
 		{call: "GET /v1/audit", scope: tenants.AuditRead, reach: ownList, shows: "{maker}"},
 		{call: "GET /v1/audit/export?format=csv", scope: tenants.AuditRead, reach: ownList, shows: "{maker}"},

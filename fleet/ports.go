@@ -16,8 +16,11 @@ import (
 	"paddock/vm/guestpb"
 )
 
-// CodePortClosed is the code of the fault for a port on which nothing listens.
-const CodePortClosed = workerpb.CodePortClosed
+// The codes of the faults for a port on which nothing listens, and for a sandbox that takes no more connections.
+const (
+	CodePortClosed         = workerpb.CodePortClosed
+	CodeTooManyConnections = "too_many_connections"
+)
 
 const (
 	portAction   = "port.connect"
@@ -180,7 +183,7 @@ func askRelay(conn net.Conn, port uint16) error {
 		case guestpb.RelayClosed:
 			return workerpb.PortClosed(port)
 		case guestpb.RelayFull:
-			return fault.New(fault.Limited, "too_many_connections", "a sandbox takes up to %d connections to its ports at once", guestpb.MaxRelayed)
+			return fault.New(fault.Limited, CodeTooManyConnections, "a sandbox takes up to %d connections to its ports at once", guestpb.MaxRelayed)
 		}
 	}
 	return fault.New(fault.Guest, "guest_unreachable", "the connection to the sandbox broke, or its agent did not answer").Because(err).Retry()

@@ -42,6 +42,8 @@ func (s *Service) Reach(ctx context.Context, caller tenants.Caller, sandbox id.S
 		}
 		open := Kind(row.OpenKind)
 		switch {
+		case sb.closedTo(caller) != nil:
+			return sb.closedTo(caller)
 		case sb.State.ended():
 			return sb.refuse()
 		case sb.State == Creating, open != "" && open != KindCheckpoint && open != KindFork:

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"paddock/fleet"
 	"paddock/tenants/fault"
 )
 
@@ -62,4 +63,19 @@ func WriteError(w http.ResponseWriter, r *http.Request, err error) {
 	header.Set("Content-Type", "application/json")
 	w.WriteHeader(reply.Code)
 	_ = json.NewEncoder(w).Encode(reply)
+}
+
+// discreet keeps a tenant's holds and quotas from its visitors.
+func discreet(err error) error {
+	if fault.Is(err, fault.Forbidden) || fault.Is(err, fault.Limited) && fault.From(err).Code != fleet.CodeTooManyConnections {
+		return fault.New(fault.Unavailable, "sandbox_unavailable", "the sandbox cannot run now; its owner is told why on waking it")
+	}
+	return err
+}
+
+type discreetTransport struct{ http.RoundTripper }
+
+func (t discreetTransport) RoundTrip(r *http.Request) (*http.Response, error) {
+	reply, err := t.RoundTripper.RoundTrip(r)
+	return reply, discreet(err)
 }

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"sync"
 
+	"paddock/fleet"
 	"paddock/fleet/previews"
 	"paddock/tenants"
 	"paddock/tenants/fault"
@@ -76,7 +77,7 @@ func (f *front) serve(w http.ResponseWriter, r *http.Request, sandbox id.Sandbox
 	}
 
 	if !f.count(sandbox, 1) {
-		return fault.New(fault.Limited, "too_many_connections", "a sandbox's previews take up to %d requests at once", MaxInFlight)
+		return fault.New(fault.Limited, fleet.CodeTooManyConnections, "a sandbox's previews take up to %d requests at once", MaxInFlight)
 	}
 	defer f.count(sandbox, -1)
 	ctx, release := f.Previews.While(r.Context(), pass)
@@ -87,7 +88,7 @@ func (f *front) serve(w http.ResponseWriter, r *http.Request, sandbox id.Sandbox
 	if byLink {
 		fit.token = linked
 	}
-	Proxy{Transport: f.Transport(pass.Caller, sandbox, port), Log: f.Log, Request: fit.request, Reply: fit.reply}.ServeHTTP(w, r.WithContext(ctx))
+	Proxy{Transport: discreetTransport{f.Transport(pass.Caller, sandbox, port)}, Log: f.Log, Request: fit.request, Reply: fit.reply}.ServeHTTP(w, r.WithContext(ctx))
 	return nil
 }
 
@@ -110,7 +111,7 @@ func (f *front) admit(r *http.Request, site previews.Site, linked string) (previ
 		if err == nil {
 			return pass, nil
 		}
-		refusal = cmp.Or(refusal, err)
+		refusal = cmp.Or(refusal, discreet(err))
 	}
 	if refusal != nil && !site.Public {
 		return previews.Pass{}, refusal
