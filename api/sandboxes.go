@@ -98,7 +98,8 @@ func (s *server) listSandboxEvents(ctx context.Context, in *struct {
 
 func timingChange(t wire.Timing) fleet.TimingChange {
 	return fleet.TimingChange{
-		Timeout: duration(t.TimeoutSeconds), OnTimeout: (*fleet.TimeoutAction)(t.OnTimeout), IdleTimeout: duration(t.IdleTimeoutSeconds),
+		OnNodeLoss: (*fleet.LossAction)(t.OnNodeLoss),
+		Timeout:    duration(t.TimeoutSeconds), OnTimeout: (*fleet.TimeoutAction)(t.OnTimeout), IdleTimeout: duration(t.IdleTimeoutSeconds),
 		AutoWake: t.AutoWake, Retention: duration(t.RetentionSeconds), CheckpointInterval: duration(t.CheckpointIntervalSeconds),
 	}
 }
@@ -119,6 +120,7 @@ func sandboxOnWire(sb fleet.Sandbox) wire.Sandbox {
 		ID: string(sb.ID), State: wire.SandboxState(sb.State), Template: sb.Template, Subject: sb.Subject, Labels: sb.Labels,
 		VCPUs: sb.Size.VCPUs, MemoryMiB: sb.Size.MemoryMiB, DiskMiB: sb.Size.DiskMiB,
 		CreatedAt: sb.CreatedAt.UTC(), Deadline: inUTC(&sb.Schedule.Deadline),
+		OnNodeLoss:     string(cmp.Or(sb.Timing.OnNodeLoss, fleet.SuspendOnLoss)),
 		TimeoutSeconds: seconds(sb.Timing.Timeout), OnTimeout: string(sb.Timing.OnTimeout), IdleTimeoutSeconds: seconds(sb.Timing.IdleTimeout),
 		AutoWake: sb.Timing.AutoWake, RetentionSeconds: seconds(sb.Timing.Retention), CheckpointIntervalSeconds: seconds(sb.Timing.CheckpointInterval),
 		WakeAt: inUTC(&sb.Schedule.WakeAt), SuspendedAt: inUTC(&sb.Schedule.SuspendedAt),

@@ -187,7 +187,7 @@ func coreRouteCases() []routeCase {
 		},
 		{call: "GET /v1/api-keys?limit=1000", scope: tenants.KeysWrite, reach: ownList, shows: "{key}"},
 		{call: "GET /v1/api-keys/{key}", scope: tenants.KeysWrite, shows: "{subject}"},
-		{call: "GET /v1/audit", scope: tenants.AuditRead, reach: ownList, shows: "{maker}"},
+		{call: "GET /v1/audit?limit=1000", scope: tenants.AuditRead, reach: ownList, shows: "{maker}"},
 		{call: "GET /v1/audit/export?format=csv", scope: tenants.AuditRead, reach: ownList, shows: "{maker}"},
 
 		{call: "GET /v1/secrets", scope: secrets, reach: ownList, shows: "{secret}"},

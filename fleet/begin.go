@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"paddock/fleet/nodes"
 	"paddock/tenants"
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
@@ -14,6 +15,8 @@ import (
 )
 
 const (
+	// DefaultRoomWait is the usual Config.RoomWait.
+	DefaultRoomWait = 2 * time.Second
 	// maxBusyWait is how long a call waits for its sandbox's open operation.
 	maxBusyWait = 10 * time.Minute
 	// pollPeriod is how often a waiter looks for work that another server does.
@@ -70,9 +73,28 @@ func (s *Service) begin(ctx context.Context, c call, p plan) (op Operation, err 
 	return op, err
 }
 
-// open runs the transaction that begins an operation, and launches it. A
-// repeated idempotency key returns the first request's operation instead.
+// open is tryOpen, which it repeats for a short time while no node has room for a tenant's call.
 func (s *Service) open(ctx context.Context, caller tenants.Caller, key idempotency.Key, kind Kind, p params,
+	prepare func(*txn, *Operation) (Sandbox, error),
+) (Operation, error) {
+	giveUp := time.Now().Add(s.roomWait)
+	for pause := pollPeriod; ; pause *= 2 {
+		op, err := s.tryOpen(ctx, caller, key, kind, p, prepare)
+		left := time.Until(giveUp)
+		if err == nil || fault.From(err).Code != nodes.CodeNoCapacity || p.Cause != "" || left <= 0 {
+			return op, err
+		}
+		select {
+		case <-ctx.Done():
+			return op, err
+		case <-time.After(min(pause, left)):
+		}
+	}
+}
+
+// tryOpen runs the transaction that begins an operation, and launches it. A
+// repeated idempotency key returns the first request's operation instead.
+func (s *Service) tryOpen(ctx context.Context, caller tenants.Caller, key idempotency.Key, kind Kind, p params,
 	prepare func(*txn, *Operation) (Sandbox, error),
 ) (Operation, error) {
 	var j job

@@ -38,6 +38,7 @@ func (s *Service) Create(ctx context.Context, caller tenants.Caller, key idempot
 			return Operation{}, err
 		}
 		return s.open(ctx, caller, key, KindCreate, params{FromDisk: spec.FromDisk}, func(t *txn, op *Operation) (_ Sandbox, err error) {
+			sb := sb // afresh for each try at finding room
 			sb.CreatedAt = t.now
 			if err := t.chooseEgress(&sb, spec.Egress); err != nil {
 				return sb, err
@@ -126,9 +127,9 @@ func (t *txn) placeFromCheckpoint(sb *Sandbox, spec Spec) (id.Snapshot, error) {
 // needFor says which nodes can start a snapshot.
 func needFor(source snapshots.Snapshot, fromDisk bool) nodes.Need {
 	if fromDisk {
-		return nodes.Need{Prefer: source.Node}
+		return nodes.Need{Snapshot: source.ID, Prefer: source.Node}
 	}
-	return nodes.Need{Compat: source.Compat, HostKernel: source.HostKernel, Prefer: source.Node}
+	return nodes.Need{Compat: source.Compat, HostKernel: source.HostKernel, Snapshot: source.ID, Prefer: source.Node}
 }
 
 func (s *Service) performCreate(ctx context.Context, j job) (commit, error) {
@@ -158,7 +159,7 @@ func (s *Service) start(ctx context.Context, j job) (*workerpb.StartResponse, er
 	if err != nil {
 		return nil, err
 	}
-	request.FromDisk = j.op.params.FromDisk
+	request.FromDisk, request.Paused = j.op.params.FromDisk, j.op.params.Resume && j.sandbox.Schedule.ResumePaused
 	return s.nodes.Worker(j.sandbox.held.Node).Start(ctx, request)
 }
 

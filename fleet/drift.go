@@ -28,18 +28,32 @@ func (s *Service) RepairDrift(ctx context.Context, node id.Node, reports []*work
 	if err != nil {
 		return err
 	}
+	mode, err := s.system.RepairMode(ctx, node)
+	if err != nil {
+		return err
+	}
 	for _, row := range rows {
+		if mode.Restoring && (row.NodeID != node || reported[row.ID] == nil) {
+			continue // the row may be older than what the worker has, or no longer has
+		}
 		if repair := s.repairFor(node, row, reported[row.ID]); repair != nil {
 			s.spawn("repair of "+string(row.ID), repair)
 		}
 		delete(reported, row.ID)
 	}
+	if mode.DiscardUnknown && len(reported) == 0 {
+		return s.system.KeepUnknown(ctx, node)
+	}
 	// The database may have been restored from a backup, so a VM that it does not know is kept.
 	for sandbox, report := range reported {
-		if report.GetState() == workerpb.SandboxReport_STATE_RUNNING {
-			s.spawn("repair of "+string(sandbox), func(ctx context.Context) error {
-				s.log.Warn("pausing a VM that the database does not know", "sandbox", sandbox, "node", node)
-				_, err := s.nodes.Worker(node).SetPaused(ctx, &workerpb.SetPausedRequest{Fence: report.GetFence(), Paused: true})
+		if mode.DiscardUnknown || report.GetState() == workerpb.SandboxReport_STATE_RUNNING {
+			s.spawn("repair of "+string(sandbox), func(ctx context.Context) (err error) {
+				s.log.Warn("found a VM that the database does not know", "sandbox", sandbox, "node", node, "discarded", mode.DiscardUnknown)
+				if mode.DiscardUnknown {
+					_, err = s.nodes.Worker(node).Stop(ctx, &workerpb.StopRequest{Fence: report.GetFence()})
+				} else {
+					_, err = s.nodes.Worker(node).SetPaused(ctx, &workerpb.SetPausedRequest{Fence: report.GetFence(), Paused: true})
+				}
 				return err
 			})
 		}

@@ -40,9 +40,11 @@ type Config struct {
 	Nodes     *nodes.Registry
 	Snapshots *snapshots.Catalog
 	Templates *templates.Service
-	Log       *slog.Logger
-	Metrics   prometheus.Registerer // may be nil
-	Now       func() time.Time      // nil is time.Now
+	// RoomWait is how long a tenant's call waits for room when every node is full.
+	RoomWait time.Duration
+	Log      *slog.Logger
+	Metrics  prometheus.Registerer // may be nil
+	Now      func() time.Time      // nil is time.Now
 }
 
 // Service is the lifecycle of sandboxes. Any number may share one database.
@@ -54,6 +56,7 @@ type Service struct {
 	nodes     *nodes.Registry
 	snapshots *snapshots.Catalog
 	templates *templates.Service
+	roomWait  time.Duration
 	log       *slog.Logger
 	now       func() time.Time
 	durations *prometheus.HistogramVec
@@ -71,7 +74,7 @@ type Service struct {
 func New(c Config) *Service {
 	s := &Service{
 		db: c.DB, system: queries.New(c.DB.System()), audit: c.Audit, nodes: c.Nodes, snapshots: c.Snapshots,
-		templates: c.Templates, log: c.Log, now: c.Now, active: map[string]chan struct{}{},
+		templates: c.Templates, roomWait: c.RoomWait, log: c.Log, now: c.Now, active: map[string]chan struct{}{},
 		durations: promauto.With(c.Metrics).NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "paddock_operation_duration_seconds",
 			Help:    "Time from the start of an operation to its end.",

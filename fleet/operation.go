@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"paddock/fleet/nodes"
 	"paddock/fleet/workerpb"
 	"paddock/tenants"
 	"paddock/tenants/audit"
@@ -61,10 +62,14 @@ func (s *Service) carryOut(ctx context.Context, j job) (_ Operation, err error) 
 		done, err := s.perform(ctx, j)
 		failure := workerpb.Refusal(err)
 		if err != nil && failure == nil {
-			if s.now().Sub(j.op.CreatedAt) < maxOperationTime {
+			switch {
+			case s.onLostNode(ctx, j.op):
+				failure = nodes.Lost()
+			case s.now().Sub(j.op.CreatedAt) < maxOperationTime:
 				return j.op, err // no answer is not a failure: the worker may have acted
+			default:
+				failure = fault.New(fault.Unavailable, codeNoAnswer, "the worker gave no answer in %s", maxOperationTime)
 			}
-			failure = fault.New(fault.Unavailable, codeNoAnswer, "the worker gave no answer in %s", maxOperationTime)
 		}
 		if j.op, err = s.decide(ctx, j.op, done, failure); err != nil {
 			return j.op, err
@@ -158,10 +163,17 @@ func (s *Service) conclude(ctx context.Context, op Operation) (Operation, error)
 	if err := s.settleAll(ctx, op.Caller.Tenant, append([]id.Sandbox{op.Sandbox}, op.params.Children...)); err != nil {
 		return op, err
 	}
-	return s.amend(ctx, op, func(t *txn, _ *Sandbox, op *Operation) error {
-		op.end(*op.Outcome, t.now)
-		return nil
+	var next *job
+	op, err := s.amend(ctx, op, func(t *txn, sb *Sandbox, op *Operation) (err error) {
+		if op.end(*op.Outcome, t.now); op.params.Move && sb.resuming() {
+			next, err = t.continueMove(sb, op)
+		}
+		return err
 	})
+	if err == nil && next != nil {
+		s.launch(*next)
+	}
+	return op, err
 }
 
 // amend locks an operation and its sandbox, if any, and lets fn change them if

@@ -69,7 +69,9 @@ type Outcome struct {
 type params struct {
 	// Cause is set when Paddock itself began the operation.
 	Cause      string        `json:"cause,omitzero"`
-	Hold       bool          `json:"hold,omitzero"` // the cause is a hold on the tenant
+	Hold       bool          `json:"hold,omitzero"`   // the cause is a hold on the tenant
+	Move       bool          `json:"move,omitzero"`   // a suspend that is followed by a wake elsewhere
+	Resume     bool          `json:"resume,omitzero"` // a wake that undoes a sleep which the tenant did not ask for
 	FromDisk   bool          `json:"from_disk,omitzero"`
 	Children   []id.Sandbox  `json:"children,omitzero"`
 	Checkpoint id.Checkpoint `json:"checkpoint,omitzero"`

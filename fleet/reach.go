@@ -48,7 +48,7 @@ func (s *Service) Reach(ctx context.Context, caller tenants.Caller, sandbox id.S
 			return sb.refuse()
 		case sb.State == Creating, open != "" && open != KindCheckpoint && open != KindFork:
 			return errBusy
-		case sb.State != Running && sb.Timing.AutoWake:
+		case sb.State != Running && sb.Timing.AutoWake, sb.resuming() && !sb.Schedule.ResumePaused:
 			return errAsleep
 		case sb.State != Running:
 			return sb.refuse()

@@ -25,13 +25,14 @@ const (
 )
 
 // Reconcile takes up the operations that nobody has finished, fires the timers that are
-// due, and suspends the sandboxes of tenants on hold. It starts that work and does not wait for it.
+// due, suspends the sandboxes of tenants on hold, and takes sandboxes off nodes that are
+// lost or draining. It starts that work and does not wait for it.
 func (s *Service) Reconcile(ctx context.Context) error {
 	s.agents.sweep(time.Now().Add(-agentIdleTime))
 	if err := s.allowForOutage(ctx); err != nil {
 		return err
 	}
-	return errors.Join(s.resumeOperations(ctx), s.fireTimers(ctx), s.suspendHeld(ctx))
+	return errors.Join(s.resumeOperations(ctx), s.fireTimers(ctx), s.suspendHeld(ctx), s.recoverLost(ctx), s.drain(ctx))
 }
 
 func (s *Service) resumeOperations(ctx context.Context) error {
@@ -61,7 +62,7 @@ func (s *Service) resumeOperations(ctx context.Context) error {
 func (s *Service) allowForOutage(ctx context.Context) error {
 	return s.db.AsSystem(ctx, func(tx pgx.Tx) error {
 		q := queries.New(tx)
-		clock, err := q.TickClock(ctx)
+		clock, err := q.TickClock(ctx, minOutage.Seconds())
 		outage := clock.Now.Sub(clock.Previous)
 		if err != nil || outage < minOutage {
 			return err

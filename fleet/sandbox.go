@@ -36,7 +36,7 @@ var successors = map[State][]State{
 	Creating:  {Running, Failed, Deleted},
 	Running:   {Paused, Suspended, Failed, Deleted},
 	Paused:    {Running, Suspended, Failed, Deleted},
-	Suspended: {Running, Failed, Deleted},
+	Suspended: {Running, Paused, Failed, Deleted},
 	Failed:    {Deleted},
 	Deleted:   {},
 }

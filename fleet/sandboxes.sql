@@ -5,7 +5,8 @@ SELECT * FROM sandboxes WHERE id = $1;
 SELECT * FROM sandboxes WHERE id = $1 FOR NO KEY UPDATE;
 
 -- name: GetSandboxWithWork :one
-SELECT sqlc.embed(s), coalesce(o.id, '')::text AS open_id, coalesce(o.kind, '')::text AS open_kind, (o.outcome IS NOT NULL)::boolean AS open_decided
+SELECT sqlc.embed(s), coalesce(o.id, '')::text AS open_id, coalesce(o.kind, '')::text AS open_kind, (o.outcome IS NOT NULL)::boolean AS open_decided,
+       EXISTS (SELECT FROM nodes n WHERE n.id = s.node_id AND n.lost_at IS NOT NULL) AS node_lost
 FROM sandboxes s LEFT JOIN operations o ON o.sandbox_id = s.id AND o.ended_at IS NULL
 WHERE s.id = $1;
 
@@ -76,7 +77,9 @@ SELECT s.id, s.tenant_id, s.state, s.seq, s.node_id,
 FROM sandboxes s WHERE s.node_id = $1 OR s.id = ANY (sqlc.arg(reported)::text[]);
 
 -- name: TickClock :one
-UPDATE service_clock c SET alive_at = now() FROM (SELECT alive_at FROM service_clock FOR UPDATE) AS was
+UPDATE service_clock c SET alive_at = now(),
+    healthy_since = CASE WHEN was.alive_at < now() - make_interval(secs => @outage_seconds::float8) THEN now() ELSE c.healthy_since END
+FROM (SELECT alive_at FROM service_clock FOR UPDATE) AS was
 RETURNING was.alive_at AS previous, c.alive_at AS now;
 
 -- name: GrantGrace :execrows

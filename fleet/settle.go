@@ -39,6 +39,9 @@ func (s *Service) settle(ctx context.Context, tenant id.Tenant, sandbox id.Sandb
 	if err != nil || sb.held.Node == "" || sb.State == Creating || (row.OpenID != "" && !row.OpenDecided) {
 		return err // the sequence number belongs to a step that is under way
 	}
+	if row.NodeLost {
+		return s.takeFromLostNode(ctx, tenant, &sb)
+	}
 	worker := s.nodes.Worker(sb.held.Node)
 	if sb.State.inMemory() {
 		_, err = worker.SetPaused(ctx, &workerpb.SetPausedRequest{Fence: sb.fence(), Paused: sb.State == Paused})
@@ -57,6 +60,9 @@ func (s *Service) settle(ctx context.Context, tenant id.Tenant, sandbox id.Sandb
 		current, err := t.lock(sandbox)
 		if err != nil || current.seq != sb.seq {
 			return err
+		}
+		if died && refusal.Code == workerpb.CodeVMLost && current.State.inMemory() {
+			return t.recover(&current, refusal.Code)
 		}
 		if died && !current.State.ended() {
 			current.end(Failed, refusal.Code, t.now)

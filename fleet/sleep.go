@@ -51,7 +51,8 @@ func planSuspend(t *txn, sb *Sandbox, op *Operation) error {
 	switch sb.State {
 	case Running, Paused:
 		return t.beginSnapshot(sb, op)
-	case Suspended:
+	case Suspended: // if that was only to move it, it now stays so
+		sb.Schedule = sb.Schedule.staySuspended()
 		op.end(Outcome{}, t.now)
 		return nil
 	default:
@@ -62,8 +63,8 @@ func planSuspend(t *txn, sb *Sandbox, op *Operation) error {
 func (s *Service) performSuspend(ctx context.Context, j job) (commit, error) {
 	upload, err := s.capture(ctx, j)
 	return func(t *txn, sb *Sandbox) (Outcome, error) {
-		sb.State, sb.snapshot = Suspended, j.op.target
-		sb.Schedule = Schedule{SuspendedAt: t.now, WakeAt: sb.Schedule.WakeAt}
+		sb.fallAsleep(t.now, j.op.params.Move)
+		sb.snapshot = j.op.target
 		timedOut := j.op.params.Cause == string(deadlineTimer) || j.op.params.Cause == string(idleTimer)
 		sb.Schedule.DiskOnly = j.op.params.FromDisk || (timedOut && sb.Timing.DiskOnly)
 		return Outcome{UploadedBytes: upload.GetUploadedBytes()}, snapshots.Commit(ctx, t.tx, j.op.target, upload)
@@ -144,6 +145,10 @@ func (s *Service) performWake(ctx context.Context, j job) (_ commit, err error) 
 	return func(t *txn, sb *Sandbox) (Outcome, error) {
 		if j.op.params.FromDisk {
 			sb.Generation++
+		}
+		if j.op.params.Resume {
+			sb.resume(t.now)
+			return Outcome{}, nil
 		}
 		sb.startRunning(t.now)
 		if !sb.Schedule.WakeAt.After(t.now) { // a later one is for the next sleep

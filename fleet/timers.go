@@ -75,6 +75,8 @@ func (sb *Sandbox) actionFor(due timer) (Kind, plan) {
 	switch {
 	case due == wakeTimer:
 		return KindWake, planWake
+	case due == resumeTimer:
+		return KindWake, planResume
 	case due == checkpointTimer:
 		return KindCheckpoint, planCheckpoint
 	case due != retentionTimer && (sb.Timing.OnTimeout == SuspendOnTimeout || !sb.Schedule.HeldAt.IsZero()):

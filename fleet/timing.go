@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"slices"
 	"time"
 
 	"paddock/tenants/fault"
@@ -23,6 +24,16 @@ const (
 	SuspendOnTimeout TimeoutAction = "suspend"
 )
 
+// LossAction is what becomes of a sandbox whose node is lost, if it has been stored. The empty one is SuspendOnLoss.
+type LossAction string
+
+// The actions.
+const (
+	SuspendOnLoss LossAction = "suspend"
+	ResumeOnLoss  LossAction = "resume"
+	FailOnLoss    LossAction = "fail"
+)
+
 // Timing is a sandbox's time settings. A duration of zero means never.
 type Timing struct {
 	Timeout            time.Duration `json:"timeout"`
@@ -32,7 +43,8 @@ type Timing struct {
 	Retention          time.Duration `json:"retention,omitzero"`
 	CheckpointInterval time.Duration `json:"checkpoint_interval,omitzero"`
 	// DiskOnly has a sandbox that a timeout suspended wake from its disk alone.
-	DiskOnly bool `json:"disk_only,omitzero"`
+	DiskOnly   bool       `json:"disk_only,omitzero"`
+	OnNodeLoss LossAction `json:"on_node_loss,omitzero"`
 	// Lifetime is the tenant's limit, as of the last call that could move the deadline.
 	Lifetime time.Duration `json:"lifetime,omitzero"`
 }
@@ -45,6 +57,7 @@ type TimingChange struct {
 	AutoWake           *bool
 	Retention          *time.Duration
 	CheckpointInterval *time.Duration
+	OnNodeLoss         *LossAction
 	DiskOnly           *bool
 }
 
@@ -56,12 +69,15 @@ func (c TimingChange) apply(t Timing) (Timing, error) {
 	override(&t.Retention, c.Retention)
 	override(&t.DiskOnly, c.DiskOnly)
 	override(&t.CheckpointInterval, c.CheckpointInterval)
+	override(&t.OnNodeLoss, c.OnNodeLoss)
 	t.Timeout = min(t.Timeout, MaxTimeout)
 	switch {
 	case t.Timeout <= 0 || t.IdleTimeout < 0 || t.Retention < 0:
 		return t, fault.Invalidf("the timeout must be positive, and no other duration negative")
 	case t.OnTimeout != DeleteOnTimeout && t.OnTimeout != SuspendOnTimeout:
 		return t, fault.Invalidf("on_timeout must be %q or %q", DeleteOnTimeout, SuspendOnTimeout)
+	case !slices.Contains([]LossAction{"", SuspendOnLoss, ResumeOnLoss, FailOnLoss}, t.OnNodeLoss):
+		return t, fault.Invalidf("on_node_loss must be %q, %q or %q", SuspendOnLoss, ResumeOnLoss, FailOnLoss)
 	case t.CheckpointInterval != 0 && t.CheckpointInterval < MinCheckpointInterval:
 		return t, fault.Invalidf("checkpoint_interval_seconds must be 0 or at least %.0f", MinCheckpointInterval.Seconds())
 	}
@@ -89,6 +105,10 @@ type Schedule struct {
 	// for a later one before the idle timeout takes effect.
 	ActiveAt       time.Time `json:"active_at,omitzero"`
 	CheckpointedAt time.Time `json:"checkpointed_at,omitzero"`
+	// ResumeAt is when Paddock put it to sleep, to move or recover it. It is woken as soon as there
+	// is room, paused if ResumePaused, with the time that Deadline then left it.
+	ResumeAt     time.Time `json:"resume_at,omitzero"`
+	ResumePaused bool      `json:"resume_paused,omitzero"`
 	// NotBefore holds the timers back, after a failure or an outage.
 	NotBefore time.Time `json:"not_before,omitzero"`
 	// DiskOnly has the next wake boot the disk, without the memory.
@@ -131,6 +151,7 @@ const (
 	deadlineTimer   timer = "timeout"
 	idleTimer       timer = "idle"
 	wakeTimer       timer = "wake_at"
+	resumeTimer     timer = "resume"
 	retentionTimer  timer = "retention"
 	checkpointTimer timer = "rolling"
 )
@@ -145,6 +166,7 @@ func (sb *Sandbox) nextTimer() (timer, time.Time) {
 	}
 	timing, schedule := sb.Timing, sb.Schedule
 	consider(wakeTimer, sb.State != Creating, schedule.WakeAt)
+	consider(resumeTimer, sb.State == Suspended, schedule.ResumeAt)
 	consider(deadlineTimer, sb.State.inMemory(), schedule.Deadline)
 	consider(idleTimer, sb.State.inMemory() && timing.IdleTimeout > 0, schedule.ActiveAt.Add(timing.IdleTimeout))
 	consider(retentionTimer, sb.State == Suspended && timing.Retention > 0, later(schedule.SuspendedAt, schedule.ReleasedAt).Add(timing.Retention))

@@ -72,7 +72,9 @@ func (c Change) apply(sb *Sandbox, now time.Time) (err error) {
 	if sb.Timing, err = c.Timing.apply(sb.Timing); err != nil {
 		return err
 	}
-	if c.Timing.Timeout != nil && sb.State.inMemory() {
+	if c.Timing.Timeout != nil && sb.resuming() {
+		sb.Schedule.Deadline = sb.deadlineIn(sb.Timing.Timeout, sb.Schedule.ResumeAt)
+	} else if c.Timing.Timeout != nil && sb.State.inMemory() {
 		sb.Schedule.Deadline, sb.Schedule.NotBefore = sb.deadlineIn(sb.Timing.Timeout, now), time.Time{}
 	}
 	if c.Remaining != nil {

@@ -74,6 +74,7 @@ type faultyWorker struct {
 	node    id.Node
 	address string
 	down    bool
+	leaseless bool // its VMs can send nothing
 	guests  map[id.Sandbox]*guest
 }
 
@@ -264,7 +265,7 @@ func stateOf(paused bool) fleet.State {
 }
 
 func (w *world) checkOneCopy(sandbox id.Sandbox) {
-	if a, b := w.workers[0].guests[sandbox], w.workers[1].guests[sandbox]; a != nil && b != nil && a.alive && b.alive {
+	if a, b := w.workers[0].guests[sandbox], w.workers[1].guests[sandbox]; a != nil && b != nil && a.alive && b.alive && !w.workers[0].leaseless && !w.workers[1].leaseless {
 		w.illegal = fmt.Errorf("sandbox %s has a VM on both nodes", sandbox)
 	}
 }

@@ -30,7 +30,10 @@ CREATE TABLE stripe_accounts (
     -- When a job is next added for it. One job at a time holds the lease.
     due_at          timestamptz NOT NULL,
     leased_until    timestamptz NOT NULL DEFAULT 'epoch',
-    failure         text NOT NULL DEFAULT ''
+    failure         text NOT NULL DEFAULT '',
+    -- After a restore of this database: when to read Stripe's totals, and how far they were found ahead, by meter.
+    realign_at      timestamptz,
+    ahead           jsonb NOT NULL DEFAULT '{}'
 );
 CREATE INDEX ON stripe_accounts (due_at);
 CALL protect_table('stripe_accounts', 'SELECT, INSERT, UPDATE');
@@ -55,7 +58,7 @@ CREATE TABLE meter_events (
     n           bigint GENERATED ALWAYS AS IDENTITY,
     identifier  text NOT NULL,
     meter       text NOT NULL,
-    value       bigint NOT NULL CHECK (value > 0),
+    value       bigint NOT NULL CHECK (value >= 0),
     period_end  timestamptz NOT NULL,
     attempts    integer NOT NULL DEFAULT 0,
     -- The first and the last attempt whose outcome is unknown.

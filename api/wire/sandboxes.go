@@ -19,6 +19,7 @@ const (
 // create, and its present value in an update.
 type Timing struct {
 	TimeoutSeconds            *int64  `json:"timeout_seconds,omitempty" minimum:"1" doc:"Sets the deadline this far from now, and from each wake. Default 300; more than 86400 is cut to that."`
+	OnNodeLoss                *string `json:"on_node_loss,omitempty" enum:"suspend,resume,fail" doc:"If its node is lost, it returns to its last checkpoint or suspend asleep or running, or it fails. Default suspend."`
 	OnTimeout                 *string `json:"on_timeout,omitempty" enum:"delete,suspend" doc:"What the deadline and the idle timeout do. Default delete."`
 	IdleTimeoutSeconds        *int64  `json:"idle_timeout_seconds,omitempty" minimum:"0" maximum:"86400" doc:"Times out after this long with no running process and no call. 0, the default, is never."`
 	AutoWake                  *bool   `json:"auto_wake,omitempty" doc:"Wake on the next command or file call."`
@@ -62,6 +63,7 @@ type Sandbox struct {
 	CreatedAt                 time.Time         `json:"created_at"`
 	Deadline                  *time.Time        `json:"deadline" doc:"When on_timeout takes effect; null unless running or paused."`
 	TimeoutSeconds            int64             `json:"timeout_seconds"`
+	OnNodeLoss                string            `json:"on_node_loss" enum:"suspend,resume,fail"`
 	OnTimeout                 string            `json:"on_timeout" enum:"delete,suspend"`
 	IdleTimeoutSeconds        int64             `json:"idle_timeout_seconds"`
 	AutoWake                  bool              `json:"auto_wake"`

@@ -50,6 +50,7 @@ func addCreateFlags(flags *pflag.FlagSet) *wire.CreateSandbox {
 func addTimingFlags(flags *pflag.FlagSet, timing *wire.Timing) {
 	text := func(text string) (string, error) { return text, nil }
 	flags.Var(seconds(&timing.TimeoutSeconds), "timeout", "set the deadline this far from now, and from each wake (5m at first)")
+	flags.Var(optional(&timing.OnNodeLoss, "action", text), "on-node-loss", "suspend or resume from its last checkpoint, or fail (suspend at first)")
 	flags.Var(optional(&timing.OnTimeout, "action", text), "on-timeout", "delete or suspend (delete at first)")
 	flags.Var(seconds(&timing.IdleTimeoutSeconds), "idle-timeout", "time out after this long with no process and no call; 0 is never")
 	flags.VarPF(optional(&timing.AutoWake, "bool", strconv.ParseBool), "auto-wake", "", "wake on the next command or file call").NoOptDefVal = "true"

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"paddock/fleet/nodes"
 	"paddock/infra/roles"
 )
 
@@ -21,6 +22,8 @@ func serverFlags(flags *pflag.FlagSet, o *roles.ServerOptions) {
 	flags.Var((*duration)(&o.BackupWindow), "backup-window", "how long unused snapshot data stays in the bucket, for restoring a database backup")
 	flags.Var((*duration)(&o.AuditRetention), "audit-retention", "how long audit entries are kept")
 	flags.Var((*duration)(&o.EgressLogRetention), "egress-log-retention", "how long the egress log is kept")
+	o.LostAfter = nodes.DefaultLostAfter
+	flags.Var((*duration)(&o.LostAfter), "lost-after", "how long a node may be silent before its sandboxes are recovered elsewhere")
 	previewFlags(flags, &o.Previews)
 	planFlags(flags, &o.Plans)
 	billingFlags(flags, &o.Billing)

@@ -22,6 +22,7 @@ func hostFlags(flags *pflag.FlagSet, o *roles.WorkerOptions) {
 // workerFlags adds the flags that worker and dev share. o holds the defaults that differ.
 func workerFlags(flags *pflag.FlagSet, o *roles.WorkerOptions) {
 	hostFlags(flags, o)
+	o.Version = buildVersion()
 	flags.StringArrayVar(&o.PackageHosts, "egress-package-host", nil, "a further `HOST` for the built-in profile packages; repeatable")
 	flags.IntVar(&o.Pool, "pool", o.Pool, "how many VMs to keep ready")
 	flags.StringToIntVar(&o.TemplatePools, "template-pool", nil, "make another of the platform's templates now, and keep VMs of it ready: `NAME=N`; repeatable")
@@ -38,7 +39,7 @@ func workerFlags(flags *pflag.FlagSet, o *roles.WorkerOptions) {
 
 func newWorkerCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "worker", Short: "Run sandboxes on this host, for a server", Args: exactly(0)}
-	o := roles.WorkerOptions{Pool: 8, DiskOvercommit: 1}
+	o := roles.WorkerOptions{Pool: 8, DiskOvercommit: 1, Labels: map[string]string{}}
 	flags := cmd.Flags()
 	workerFlags(flags, &o)
 	networkFlags(flags, &o.Network)
@@ -47,6 +48,7 @@ func newWorkerCommand() *cobra.Command {
 	flags.StringVar(&o.JoinToken, "join-token", "", "the `token` that paddock admin join-token prints; needed on the first start")
 	flags.StringVar(&o.Listen, "listen", "127.0.0.1:7482", "the `address` that servers call")
 	flags.StringVar(&o.Advertise, "advertise", "", "the `address` at which servers reach --listen, if it is another")
+	flags.Var(pairs(o.Labels), "label", "a label to which tenants can be pinned; repeatable")
 	flags.BoolVar(&o.Volume.AllowImage, "volume-image", false, "mount a btrfs image if --data cannot reflink")
 	flags.BoolVar(&o.AllowEmulation, "allow-emulation", false, "run without KVM, which is slow and no security boundary")
 	flags.BoolVar(&o.Driver.Download, "download-firecracker", false, "fetch Firecracker's pinned release if it is missing")

@@ -69,7 +69,7 @@ func (a *attempt) openTemplate(ctx context.Context, ref string) (parent template
 	}
 	// The platform's templates have only a snapshot in which the start command runs.
 	a.cold = parent.Config.Startup.Start != ""
-	node, err := a.nodes.Roomiest(ctx, a.size)
+	node, err := a.nodes.Roomiest(ctx, a.row.TenantID, a.size)
 	if err != nil {
 		return parent, err
 	}
@@ -80,7 +80,7 @@ func (a *attempt) openTemplate(ctx context.Context, ref string) (parent template
 }
 
 func (a *attempt) openImage(ctx context.Context, from source) (config imageConfig, err error) {
-	node, err := a.nodes.Roomiest(ctx, a.size)
+	node, err := a.nodes.Roomiest(ctx, a.row.TenantID, a.size)
 	if err != nil {
 		return config, err
 	}

@@ -52,6 +52,24 @@ func (s *Service) Handler() (string, http.Handler) {
 	})
 }
 
+// RefuseRevoked keeps revoked nodes from all that next serves.
+func RefuseRevoked(registry *nodes.Registry, next http.Handler) http.Handler {
+	failures := connect.NewErrorWriter()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// A heartbeat's own statement makes this check.
+		if node, known := ca.PeerNode(r.TLS); known && r.URL.Path != workerpb.ControlServiceHeartbeatProcedure {
+			if err := registry.CheckWelcome(r.Context(), node); errors.Is(err, nodes.ErrRevoked) {
+				_ = failures.Write(w, r, connect.NewError(connect.CodePermissionDenied, err))
+				return
+			} else if err != nil {
+				http.Error(w, "the database cannot be reached", http.StatusServiceUnavailable)
+				return
+			}
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
 func caller(ctx context.Context) id.Node {
 	node, _ := ctx.Value(nodeKey{}).(id.Node)
 	return node
@@ -82,7 +100,10 @@ func (s *Service) Join(_ context.Context, request *workerpb.JoinRequest) (*worke
 
 // Heartbeat implements workerpb.ControlServiceHandler.
 func (s *Service) Heartbeat(ctx context.Context, request *workerpb.HeartbeatRequest) (_ *workerpb.HeartbeatResponse, err error) {
-	if err := s.Nodes.Report(ctx, caller(ctx), request); err != nil {
+	if err = s.Nodes.Report(ctx, caller(ctx), request); errors.Is(err, nodes.ErrLost) {
+		err = s.Fleet.Readmit(ctx, caller(ctx), request.GetSandboxes())
+	}
+	if err != nil {
 		return nil, err
 	}
 	if err := s.Fleet.RepairDrift(ctx, caller(ctx), request.GetSandboxes()); err != nil {

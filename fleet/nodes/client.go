@@ -24,6 +24,8 @@ const (
 	tunnelTimeout = 30 * time.Second // for the worker to reach the guest
 	pingAfter     = 15 * time.Second // of silence on a connection, which then has as long to answer
 	maxFaultBytes = 4096
+
+	calls = "h2" // the protocol of all but tunnels
 )
 
 type client struct {
@@ -44,7 +46,7 @@ func (r *Registry) client(node id.Node) client {
 	c, ok := r.clients[node]
 	if !ok {
 		c.transport = &http.Transport{
-			DialTLSContext:    func(ctx context.Context, _, _ string) (net.Conn, error) { return r.dial(ctx, node, "h2") },
+			DialTLSContext:    func(ctx context.Context, _, _ string) (net.Conn, error) { return r.dial(ctx, node, calls) },
 			ForceAttemptHTTP2: true,
 			HTTP2:             &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingAfter},
 		}
@@ -73,9 +75,25 @@ func (r *Registry) dial(ctx context.Context, node id.Node, protocol string) (net
 	if err != nil {
 		return nil, err
 	}
+	// A lost node is still called, to be told to stop its VMs.
+	if found.Revoked || found.LostAt != nil && protocol != calls {
+		return nil, Lost()
+	}
+	plain, err := new(net.Dialer).DialContext(ctx, "tcp", found.Address)
+	if err != nil {
+		return nil, err
+	}
 	config := r.tlsConfig(node)
 	config.NextProtos = []string{protocol}
-	return (&tls.Dialer{Config: config}).DialContext(ctx, "tcp", found.Address)
+	if config.ServerName == "" {
+		config.ServerName, _, _ = net.SplitHostPort(found.Address)
+	}
+	secure := tls.Client(r.track(plain, found), config)
+	if err := secure.HandshakeContext(ctx); err != nil {
+		secure.Close()
+		return nil, err
+	}
+	return secure, nil
 }
 
 // Tunnel opens a TCP connection to a port of a running sandbox, through its

@@ -2,6 +2,7 @@ package nodes
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -24,7 +25,17 @@ var gauges = []gauge{
 	newGauge("memory_reserved_bytes", "Memory held by the node's sandboxes.", func(n Node) float64 { return float64(n.ReservedMemoryMiB << 20) }),
 	newGauge("disk_bytes", "Disk that the node offers to VMs.", func(n Node) float64 { return float64(n.DiskMiB << 20) }),
 	newGauge("disk_reserved_bytes", "Disk held by the node's sandboxes.", func(n Node) float64 { return float64(n.ReservedDiskMiB << 20) }),
+	newGauge("lost", "1 if the node has been marked lost.", func(n Node) float64 { return one(n.LostAt != nil) }),
+	newGauge("open", "1 unless the node is cordoned, draining, stopped or lost.", func(n Node) float64 { return one(n.Intent == Open && !n.Away && n.LostAt == nil) }),
+	newGauge("disk_low", "1 if the node refuses starts for lack of disk.", func(n Node) float64 { return one(n.DiskLow) }),
 	newGauge("pooled_vms", "Ready VMs in the node's warm pool.", func(n Node) float64 { return float64(n.Pooled) }),
+}
+
+func one(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
 }
 
 // Describe implements prometheus.Collector.
@@ -42,7 +53,7 @@ func (r *Registry) Collect(out chan<- prometheus.Metric) {
 	if err != nil {
 		out <- prometheus.NewInvalidMetric(gauges[0].desc, err)
 	}
-	for _, node := range all {
+	for _, node := range slices.DeleteFunc(all, func(n Node) bool { return n.Revoked }) {
 		for _, g := range gauges {
 			out <- prometheus.MustNewConstMetric(g.desc, prometheus.GaugeValue, g.value(node), string(node.ID))
 		}

@@ -6,16 +6,20 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"paddock/fleet/nodes/internal/queries"
 	"paddock/fleet/workerpb"
 	"paddock/tenants/db"
+	"paddock/tenants/fault"
 	"paddock/tenants/id"
 	"paddock/vm"
 )
@@ -34,20 +38,65 @@ type Node struct {
 	ReservedDiskMiB   int64
 	DiskLow           bool
 	Pooled            int
-	Silence           time.Duration // since that heartbeat
+	Silence           time.Duration // since the last heartbeat that renewed its lease
+	Labels            map[string]string
+	Version           string
+	Intent            Intent
+	DrainFailure      string // why the last sandbox that was to leave it could not
+	Away              bool   // its worker said that it was stopping
+	LostAt            *time.Time
+	Revoked           bool
 }
 
 // Live reports whether the node's lease holds.
 func (n Node) Live() bool { return n.Silence < workerpb.Lease }
 
+// Takes reports whether new work of a tenant that is pinned to labels may go to the node.
+func (n Node) Takes(pin map[string]string) bool {
+	return n.Live() && n.Intent == Open && !n.Away && !n.Revoked && n.has(pin)
+}
+
+func (n Node) has(labels map[string]string) bool {
+	for name, value := range labels {
+		if own, ok := n.Labels[name]; !ok || own != value {
+			return false
+		}
+	}
+	return true
+}
+
+// Condition is a word for where the node stands, the gravest that applies.
+func (n Node) Condition() string {
+	switch {
+	case n.Revoked:
+		return "revoked"
+	case n.LostAt != nil:
+		return "lost"
+	case n.Away:
+		return "stopped"
+	case !n.Live():
+		return "silent"
+	case n.Intent != Open:
+		return string(n.Intent)
+	default:
+		return "ready"
+	}
+}
+
+func duration(interval pgtype.Interval) time.Duration {
+	return time.Duration(interval.Days)*24*time.Hour + time.Duration(interval.Microseconds)*time.Microsecond
+}
+
 func newNode(row queries.Node, silence pgtype.Interval) Node {
-	return Node{
+	node := Node{
 		ID: row.ID, Address: row.Address, Compat: row.Compat, BaseBuild: row.BaseBuild,
 		VCPUs: int(row.Vcpus), MemoryMiB: row.MemoryMib, DiskMiB: row.DiskMib, OverheadMiB: int(row.OverheadMib),
 		ReservedMemoryMiB: row.ReservedMemoryMib, ReservedDiskMiB: row.ReservedDiskMib,
-		DiskLow: row.DiskLow, Pooled: int(row.Pooled),
-		Silence: time.Duration(silence.Days)*24*time.Hour + time.Duration(silence.Microseconds)*time.Microsecond,
+		DiskLow: row.DiskLow, Pooled: int(row.Pooled), Silence: duration(silence),
+		Version: row.Version, Intent: Intent(row.Intent), DrainFailure: row.DrainFailure, Away: row.Away, LostAt: row.LostAt, Revoked: row.RevokedAt != nil,
 	}
+	_ = json.Unmarshal(row.Labels, &node.Labels) // Report wrote them
+	return node
 }
 
 // Registry is one server's view of the nodes.
@@ -57,28 +106,21 @@ type Registry struct {
 
 	mu      sync.Mutex
 	clients map[id.Node]client
+	conns   map[*conn]struct{}
 }
 
 // NewRegistry returns the registry kept in database. tlsConfig gives the
 // configuration that accepts only the named node.
 func NewRegistry(database *db.DB, tlsConfig func(id.Node) *tls.Config) *Registry {
-	return &Registry{q: queries.New(database.System()), tlsConfig: tlsConfig, clients: map[id.Node]client{}}
-}
-
-// Report records a heartbeat, and so renews the node's lease.
-func (r *Registry) Report(ctx context.Context, node id.Node, beat *workerpb.HeartbeatRequest) error {
-	return r.q.Report(ctx, queries.ReportParams{
-		ID: node, Address: beat.GetAddress(), Compat: beat.GetCompat().GetKey(), HostKernel: beat.GetCompat().GetHostKernel(),
-		BaseBuild: beat.GetBaseBuild(), Vcpus: beat.GetVcpus(), MemoryMib: beat.GetMemoryMib(), DiskMib: beat.GetDiskMib(),
-		OverheadMib: beat.GetOverheadMib(), DiskLow: beat.GetDiskLow(), Pooled: beat.GetPooled(),
-		PackageHosts: append([]string{}, beat.GetPackageHosts()...), Pools: append([]string{}, beat.GetPooledSnapshotIds()...),
-	})
+	return &Registry{q: queries.New(database.System()), tlsConfig: tlsConfig, clients: map[id.Node]client{}, conns: map[*conn]struct{}{}}
 }
 
 // Get returns a node that has reported at least once.
 func (r *Registry) Get(ctx context.Context, node id.Node) (Node, error) {
 	row, err := r.q.Get(ctx, node)
-	if err != nil {
+	if errors.Is(err, pgx.ErrNoRows) {
+		return Node{}, fault.Missing("node")
+	} else if err != nil {
 		return Node{}, fmt.Errorf("read node %s: %w", node, err)
 	}
 	return newNode(row.Node, row.Silence), nil
@@ -96,19 +138,29 @@ func list(ctx context.Context, q *queries.Queries) ([]Node, error) {
 	return all, err
 }
 
-// Roomiest returns the live node with the most unreserved memory, of those that could
-// run a VM of a size. It is for work that reserves none.
-func (r *Registry) Roomiest(ctx context.Context, size vm.Size) (Node, error) {
-	all, err := r.List(ctx)
+// Roomiest returns the node with the most unreserved memory, of those that could
+// run a tenant's VM of a size. It is for work that reserves none.
+func (r *Registry) Roomiest(ctx context.Context, tenant id.Tenant, size vm.Size) (Node, error) {
+	all, pin, err := listFor(ctx, r.q, tenant)
 	if err != nil {
 		return Node{}, err
 	}
 	need := Need{Size: size}
-	usable := slices.DeleteFunc(slices.Clone(all), func(n Node) bool { return !n.Live() || n.DiskLow || !need.within(n) })
+	usable := slices.DeleteFunc(slices.Clone(all), func(n Node) bool { return !n.Takes(pin) || n.DiskLow || !need.within(n) })
 	if len(usable) == 0 {
-		return Node{}, whyNoRoom(all, need)
+		return Node{}, whyNoRoom(all, pin, need)
 	}
 	return slices.MaxFunc(usable, func(a, b Node) int {
 		return cmp.Compare(a.MemoryMiB-a.ReservedMemoryMiB, b.MemoryMiB-b.ReservedMemoryMiB)
 	}), nil
+}
+
+// listFor also returns the labels that a tenant is pinned to. The empty tenant is the transaction's.
+func listFor(ctx context.Context, q *queries.Queries, tenant id.Tenant) (all []Node, pin map[string]string, err error) {
+	stored, err := q.Pin(ctx, string(tenant))
+	if err != nil {
+		return nil, nil, err
+	}
+	all, err = list(ctx, q)
+	return all, pin, errors.Join(err, json.Unmarshal(stored, &pin))
 }

@@ -1,6 +1,7 @@
 package nodes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -17,6 +18,9 @@ import (
 // maxReserveAttempts is how many nodes may fill up under one placement before it gives up.
 const maxReserveAttempts = 100
 
+// CodeNoCapacity is the code of the fault that says that every node that would do is full.
+const CodeNoCapacity = "no_capacity"
+
 // Need is the room that some VMs of one size need, all on one node.
 type Need struct {
 	Size  vm.Size
@@ -26,9 +30,9 @@ type Need struct {
 	Compat, HostKernel string
 	Only               id.Node // if set, no other node will do
 	Prefer             id.Node // likely to have the snapshot cached
-	// Template is a snapshot that any node can boot the disk of. One with a pool
-	// of it is preferred, and then one with PreferCompat, which can restore it.
-	Template     id.Snapshot
+	// Snapshot is what the VMs start from. A node with a pool of it is preferred, then one with
+	// PreferCompat, which need not boot its disk, then one that has it cached, then the least loaded.
+	Snapshot     id.Snapshot
 	PreferCompat string
 }
 
@@ -59,15 +63,15 @@ func Place(ctx context.Context, tx pgx.Tx, need Need) (Placement, error) {
 	row, err := reserve(ctx, tx, queries.ReserveParams{
 		Count: int64(need.Count), Vcpus: int64(need.Size.VCPUs), MemoryMib: int64(need.Size.MemoryMiB), DiskMib: int64(need.diskMiB()),
 		Compat: need.Compat, HostKernel: need.HostKernel, OnlyNode: string(need.Only), PreferNode: string(need.Prefer),
-		TemplateSnapshot: string(need.Template), PreferCompat: need.PreferCompat,
-		WantsPool: need.Compat+need.PreferCompat == "" && need.Size == workerpb.BaseSize, LeaseSeconds: workerpb.Lease.Seconds(),
+		Snapshot: string(need.Snapshot), PreferCompat: need.PreferCompat,
+		WantsPool: need.Compat+need.PreferCompat+string(need.Snapshot) == "" && need.Size == workerpb.BaseSize, LeaseSeconds: workerpb.Lease.Seconds(),
 	})
 	if errors.Is(err, pgx.ErrNoRows) {
-		all, err := list(ctx, queries.New(tx))
+		all, pin, err := listFor(ctx, queries.New(tx), "")
 		if err != nil {
 			return Placement{}, err
 		}
-		return Placement{}, whyNoRoom(all, need)
+		return Placement{}, whyNoRoom(all, pin, need)
 	}
 	each := Reservation{Node: id.Node(row.ID), MemoryMiB: need.Size.MemoryMiB + int(row.OverheadMib), DiskMiB: need.diskMiB()}
 	return Placement{Each: each, BaseBuild: row.BaseBuild, Compat: row.Compat}, err
@@ -98,14 +102,19 @@ func Release(ctx context.Context, tx pgx.Tx, r Reservation) error {
 
 // whyNoRoom applies placement's conditions one by one, and names the first that
 // leaves no node.
-func whyNoRoom(candidates []Node, need Need) error {
+func whyNoRoom(candidates []Node, pin map[string]string, need Need) error {
 	size := need.Size
 	conditions := []struct {
 		holds func(Node) bool
 		fault *fault.Error
 	}{{
-		func(n Node) bool { return n.Live() && (need.Only == "" || need.Only == n.ID) },
-		fault.New(fault.Unavailable, "no_worker", "no worker that could take this is connected"),
+		func(n Node) bool {
+			return need.Only == "" && n.Takes(nil) || need.Only == n.ID && n.Live() && !n.Revoked
+		},
+		fault.New(fault.Unavailable, "no_worker", "no worker that could take this is connected and open"),
+	}, {
+		func(n Node) bool { return n.has(pin) },
+		fault.New(fault.Unavailable, "no_worker", "no worker with the labels that this tenant is pinned to is connected and open"),
 	}, {
 		func(n Node) bool { return need.Compat == "" || need.Compat == n.Compat },
 		fault.New(fault.Conflict, "snapshot_incompatible",
@@ -124,7 +133,17 @@ func whyNoRoom(candidates []Node, need Need) error {
 			return condition.fault
 		}
 	}
-	return fault.New(fault.Unavailable, "no_capacity",
+	return fault.New(fault.Unavailable, CodeNoCapacity,
 		"no worker has room for %d more of %d MiB of memory and %d MiB of disk; delete or suspend a sandbox, or try later",
 		need.Count, size.MemoryMiB, size.DiskMiB)
+}
+
+// Probe is Place, but reserves nothing and leaves nothing locked.
+func Probe(ctx context.Context, tx pgx.Tx, need Need) error {
+	trial, err := tx.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = Place(ctx, trial, need)
+	return cmp.Or(trial.Rollback(ctx), err)
 }

@@ -34,6 +34,9 @@ func (c *Catalog) ErasureDelay() time.Duration { return c.backupWindow + 4*c.Col
 // beside uploads and on several servers at once: a snapshot can newly cite only
 // what its pinned parent cites, so a marked object is never wanted again.
 func (c *Catalog) Collect(ctx context.Context) error {
+	if restoring, err := c.db.Restoring(ctx); err != nil || restoring {
+		return err
+	}
 	steps := []func() (int64, error){
 		func() (int64, error) {
 			return c.q.DeleteUnused(ctx, queries.DeleteUnusedParams{PendingSeconds: MaxPlatformUpload.Seconds(), Batch: collectBatch})

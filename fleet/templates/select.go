@@ -103,7 +103,7 @@ func (s Selection) CheckDisk(diskMiB int) error {
 
 // Need says which nodes suit the selection best. Any can boot it.
 func (s Selection) Need() nodes.Need {
-	return nodes.Need{Template: s.Snapshot, PreferCompat: s.compat, HostKernel: s.hostKernel}
+	return nodes.Need{Snapshot: s.Snapshot, PreferCompat: s.compat, HostKernel: s.hostKernel}
 }
 
 // Booted returns the snapshot that a placed sandbox of a size starts from, or the

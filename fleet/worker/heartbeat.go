@@ -9,27 +9,38 @@ import (
 	"paddock/vm"
 )
 
-const heartbeatTimeout = 10 * time.Second
+const (
+	heartbeatTimeout = 10 * time.Second
+	goodbyeTimeout   = time.Second
+)
 
 // beat reports to the server until ctx ends. It logs a failure once, not on every try.
 func (w *Worker) beat(ctx context.Context) {
 	for connected := true; ; {
-		err := w.report(ctx)
+		err := w.report(ctx, false)
 		switch {
 		case err != nil && connected && ctx.Err() == nil:
-			w.log.Warn("the server cannot be reached; sandboxes run on", "error", err)
+			w.log.Warn("no server renews the lease; sandboxes run on", "error", err)
 		case err == nil && !connected:
-			w.log.Info("the server can be reached again")
+			w.log.Info("the lease is renewed again")
 		}
 		connected = err == nil
 		w.forgetOld()
 		if !sleep(ctx, workerpb.HeartbeatInterval) {
+			w.sayGoodbye()
 			return
 		}
 	}
 }
 
-func (w *Worker) report(ctx context.Context) error {
+// sayGoodbye gives the next worker on this node time to start, before the node counts as lost.
+func (w *Worker) sayGoodbye() {
+	ctx, cancel := context.WithTimeout(context.Background(), goodbyeTimeout)
+	defer cancel()
+	_ = w.report(ctx, true) // without it, that time is only shorter
+}
+
+func (w *Worker) report(ctx context.Context, stopping bool) error {
 	ctx, cancel := context.WithTimeout(ctx, heartbeatTimeout)
 	defer cancel()
 	total, err := w.config.Volume.Total()
@@ -42,6 +53,7 @@ func (w *Worker) report(ctx context.Context) error {
 		DiskMib: int64(float64(total>>20) * w.config.DiskOvercommit), DiskLow: w.disk.low.Load(),
 		PlatformPools: w.config.PlatformPools, CachedSnapshotIds: w.cache.IDs(),
 		PackageHosts: w.config.PackageHosts, IntermediateKey: w.egress.wantedKey(),
+		Labels: w.config.Labels, Version: w.config.Version, Stopping: stopping,
 	}
 	request.Pooled, request.PooledSnapshotIds = w.pool.report()
 	for _, sb := range w.all() {
@@ -53,7 +65,7 @@ func (w *Worker) report(ctx context.Context) error {
 	}
 	sent := time.Now()
 	reply, err := w.config.Control.Heartbeat(ctx, request)
-	if err != nil {
+	if err != nil || stopping {
 		return err
 	}
 	w.pool.set(reply.GetBase(), reply.GetPools())

@@ -36,6 +36,8 @@ type Config struct {
 	Images   Images
 
 	Address string // where servers reach Handler
+	Labels  map[string]string
+	Version string
 	Control workerpb.ControlServiceClient
 	Usage   workerpb.UsageServiceClient
 	Bucket  *http.Client // for signed URLs

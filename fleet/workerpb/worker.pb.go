@@ -1507,6 +1507,12 @@ type HeartbeatRequest struct {
 	PooledSnapshotIds []string `protobuf:"bytes,14,rep,name=pooled_snapshot_ids,json=pooledSnapshotIds,proto3" json:"pooled_snapshot_ids,omitempty"`
 	// The pools that the operator wants here, by the name of a template of the platform's.
 	PlatformPools map[string]int32 `protobuf:"bytes,15,rep,name=platform_pools,json=platformPools,proto3" json:"platform_pools,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// The operator's, for pinning tenants.
+	Labels map[string]string `protobuf:"bytes,20,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The release of the worker.
+	Version string `protobuf:"bytes,21,opt,name=version,proto3" json:"version,omitempty"`
+	// This is its last report before it stops. Its VMs run on.
+	Stopping      bool `protobuf:"varint,22,opt,name=stopping,proto3" json:"stopping,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1644,6 +1650,27 @@ func (x *HeartbeatRequest) GetPlatformPools() map[string]int32 {
 		return x.PlatformPools
 	}
 	return nil
+}
+
+func (x *HeartbeatRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *HeartbeatRequest) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *HeartbeatRequest) GetStopping() bool {
+	if x != nil {
+		return x.Stopping
+	}
+	return false
 }
 
 type SandboxReport struct {
@@ -2335,7 +2362,7 @@ type SignResponse_Object struct {
 
 func (x *SignResponse_Object) Reset() {
 	*x = SignResponse_Object{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[37]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2347,7 +2374,7 @@ func (x *SignResponse_Object) String() string {
 func (*SignResponse_Object) ProtoMessage() {}
 
 func (x *SignResponse_Object) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[37]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2485,7 +2512,7 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\x13certificate_request\x18\x02 \x01(\fR\x12certificateRequest\"D\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x12\n" +
-	"\x04root\x18\x02 \x01(\fR\x04root\"\xb5\x05\n" +
+	"\x04root\x18\x02 \x01(\fR\x04root\"\xef\x06\n" +
 	"\x10HeartbeatRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x121\n" +
 	"\x06compat\x18\x02 \x01(\v2\x19.paddock.worker.v1.CompatR\x06compat\x12\x1d\n" +
@@ -2504,10 +2531,16 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\rpackage_hosts\x18\f \x03(\tR\fpackageHosts\x12)\n" +
 	"\x10intermediate_key\x18\r \x01(\fR\x0fintermediateKey\x12.\n" +
 	"\x13pooled_snapshot_ids\x18\x0e \x03(\tR\x11pooledSnapshotIds\x12]\n" +
-	"\x0eplatform_pools\x18\x0f \x03(\v26.paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntryR\rplatformPools\x1a@\n" +
+	"\x0eplatform_pools\x18\x0f \x03(\v26.paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntryR\rplatformPools\x12G\n" +
+	"\x06labels\x18\x14 \x03(\v2/.paddock.worker.v1.HeartbeatRequest.LabelsEntryR\x06labels\x12\x18\n" +
+	"\aversion\x18\x15 \x01(\tR\aversion\x12\x1a\n" +
+	"\bstopping\x18\x16 \x01(\bR\bstopping\x1a@\n" +
 	"\x12PlatformPoolsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\x94\x02\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x94\x02\n" +
 	"\rSandboxReport\x12.\n" +
 	"\x05fence\x18\x01 \x01(\v2\x18.paddock.worker.v1.FenceR\x05fence\x12<\n" +
 	"\x05state\x18\x02 \x01(\x0e2&.paddock.worker.v1.SandboxReport.StateR\x05state\x12%\n" +
@@ -2599,7 +2632,7 @@ func file_fleet_workerpb_worker_proto_rawDescGZIP() []byte {
 }
 
 var file_fleet_workerpb_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_fleet_workerpb_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_fleet_workerpb_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_fleet_workerpb_worker_proto_goTypes = []any{
 	(SandboxReport_State)(0),        // 0: paddock.worker.v1.SandboxReport.State
 	(*Fault)(nil),                   // 1: paddock.worker.v1.Fault
@@ -2639,8 +2672,9 @@ var file_fleet_workerpb_worker_proto_goTypes = []any{
 	(*AppendEgressLogResponse)(nil), // 35: paddock.worker.v1.AppendEgressLogResponse
 	nil,                             // 36: paddock.worker.v1.StartRequest.EnvEntry
 	nil,                             // 37: paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntry
-	(*SignResponse_Object)(nil),     // 38: paddock.worker.v1.SignResponse.Object
-	nil,                             // 39: paddock.worker.v1.Egress.VersionsEntry
+	nil,                             // 38: paddock.worker.v1.HeartbeatRequest.LabelsEntry
+	(*SignResponse_Object)(nil),     // 39: paddock.worker.v1.SignResponse.Object
+	nil,                             // 40: paddock.worker.v1.Egress.VersionsEntry
 }
 var file_fleet_workerpb_worker_proto_depIdxs = []int32{
 	2,  // 0: paddock.worker.v1.StartRequest.fence:type_name -> paddock.worker.v1.Fence
@@ -2665,48 +2699,49 @@ var file_fleet_workerpb_worker_proto_depIdxs = []int32{
 	12, // 19: paddock.worker.v1.HeartbeatRequest.compat:type_name -> paddock.worker.v1.Compat
 	24, // 20: paddock.worker.v1.HeartbeatRequest.sandboxes:type_name -> paddock.worker.v1.SandboxReport
 	37, // 21: paddock.worker.v1.HeartbeatRequest.platform_pools:type_name -> paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntry
-	2,  // 22: paddock.worker.v1.SandboxReport.fence:type_name -> paddock.worker.v1.Fence
-	0,  // 23: paddock.worker.v1.SandboxReport.state:type_name -> paddock.worker.v1.SandboxReport.State
-	4,  // 24: paddock.worker.v1.HeartbeatResponse.base:type_name -> paddock.worker.v1.SnapshotRef
-	30, // 25: paddock.worker.v1.HeartbeatResponse.egress:type_name -> paddock.worker.v1.Egress
-	26, // 26: paddock.worker.v1.HeartbeatResponse.pools:type_name -> paddock.worker.v1.Pool
-	4,  // 27: paddock.worker.v1.Pool.snapshot:type_name -> paddock.worker.v1.SnapshotRef
-	3,  // 28: paddock.worker.v1.Pool.size:type_name -> paddock.worker.v1.Size
-	38, // 29: paddock.worker.v1.SignResponse.objects:type_name -> paddock.worker.v1.SignResponse.Object
-	39, // 30: paddock.worker.v1.Egress.versions:type_name -> paddock.worker.v1.Egress.VersionsEntry
-	5,  // 31: paddock.worker.v1.WorkerService.Start:input_type -> paddock.worker.v1.StartRequest
-	8,  // 32: paddock.worker.v1.WorkerService.SetPaused:input_type -> paddock.worker.v1.SetPausedRequest
-	10, // 33: paddock.worker.v1.WorkerService.Capture:input_type -> paddock.worker.v1.CaptureRequest
-	13, // 34: paddock.worker.v1.WorkerService.Stop:input_type -> paddock.worker.v1.StopRequest
-	15, // 35: paddock.worker.v1.WorkerService.BuildBase:input_type -> paddock.worker.v1.BuildBaseRequest
-	30, // 36: paddock.worker.v1.WorkerService.SetEgress:input_type -> paddock.worker.v1.Egress
-	16, // 37: paddock.worker.v1.ImageService.ResolveImage:input_type -> paddock.worker.v1.RegistryImage
-	19, // 38: paddock.worker.v1.ImageService.ImportImage:input_type -> paddock.worker.v1.ImportImageRequest
-	21, // 39: paddock.worker.v1.ControlService.Join:input_type -> paddock.worker.v1.JoinRequest
-	23, // 40: paddock.worker.v1.ControlService.Heartbeat:input_type -> paddock.worker.v1.HeartbeatRequest
-	27, // 41: paddock.worker.v1.ControlService.SignUpload:input_type -> paddock.worker.v1.SignUploadRequest
-	28, // 42: paddock.worker.v1.ControlService.SignDownload:input_type -> paddock.worker.v1.SignDownloadRequest
-	32, // 43: paddock.worker.v1.ControlService.ResolveSecret:input_type -> paddock.worker.v1.ResolveSecretRequest
-	34, // 44: paddock.worker.v1.ControlService.AppendEgressLog:input_type -> paddock.worker.v1.AppendEgressLogRequest
-	7,  // 45: paddock.worker.v1.WorkerService.Start:output_type -> paddock.worker.v1.StartResponse
-	9,  // 46: paddock.worker.v1.WorkerService.SetPaused:output_type -> paddock.worker.v1.SetPausedResponse
-	11, // 47: paddock.worker.v1.WorkerService.Capture:output_type -> paddock.worker.v1.CaptureResponse
-	14, // 48: paddock.worker.v1.WorkerService.Stop:output_type -> paddock.worker.v1.StopResponse
-	11, // 49: paddock.worker.v1.WorkerService.BuildBase:output_type -> paddock.worker.v1.CaptureResponse
-	31, // 50: paddock.worker.v1.WorkerService.SetEgress:output_type -> paddock.worker.v1.SetEgressResponse
-	17, // 51: paddock.worker.v1.ImageService.ResolveImage:output_type -> paddock.worker.v1.ResolveImageResponse
-	20, // 52: paddock.worker.v1.ImageService.ImportImage:output_type -> paddock.worker.v1.ImportImageResponse
-	22, // 53: paddock.worker.v1.ControlService.Join:output_type -> paddock.worker.v1.JoinResponse
-	25, // 54: paddock.worker.v1.ControlService.Heartbeat:output_type -> paddock.worker.v1.HeartbeatResponse
-	29, // 55: paddock.worker.v1.ControlService.SignUpload:output_type -> paddock.worker.v1.SignResponse
-	29, // 56: paddock.worker.v1.ControlService.SignDownload:output_type -> paddock.worker.v1.SignResponse
-	33, // 57: paddock.worker.v1.ControlService.ResolveSecret:output_type -> paddock.worker.v1.ResolveSecretResponse
-	35, // 58: paddock.worker.v1.ControlService.AppendEgressLog:output_type -> paddock.worker.v1.AppendEgressLogResponse
-	45, // [45:59] is the sub-list for method output_type
-	31, // [31:45] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	38, // 22: paddock.worker.v1.HeartbeatRequest.labels:type_name -> paddock.worker.v1.HeartbeatRequest.LabelsEntry
+	2,  // 23: paddock.worker.v1.SandboxReport.fence:type_name -> paddock.worker.v1.Fence
+	0,  // 24: paddock.worker.v1.SandboxReport.state:type_name -> paddock.worker.v1.SandboxReport.State
+	4,  // 25: paddock.worker.v1.HeartbeatResponse.base:type_name -> paddock.worker.v1.SnapshotRef
+	30, // 26: paddock.worker.v1.HeartbeatResponse.egress:type_name -> paddock.worker.v1.Egress
+	26, // 27: paddock.worker.v1.HeartbeatResponse.pools:type_name -> paddock.worker.v1.Pool
+	4,  // 28: paddock.worker.v1.Pool.snapshot:type_name -> paddock.worker.v1.SnapshotRef
+	3,  // 29: paddock.worker.v1.Pool.size:type_name -> paddock.worker.v1.Size
+	39, // 30: paddock.worker.v1.SignResponse.objects:type_name -> paddock.worker.v1.SignResponse.Object
+	40, // 31: paddock.worker.v1.Egress.versions:type_name -> paddock.worker.v1.Egress.VersionsEntry
+	5,  // 32: paddock.worker.v1.WorkerService.Start:input_type -> paddock.worker.v1.StartRequest
+	8,  // 33: paddock.worker.v1.WorkerService.SetPaused:input_type -> paddock.worker.v1.SetPausedRequest
+	10, // 34: paddock.worker.v1.WorkerService.Capture:input_type -> paddock.worker.v1.CaptureRequest
+	13, // 35: paddock.worker.v1.WorkerService.Stop:input_type -> paddock.worker.v1.StopRequest
+	15, // 36: paddock.worker.v1.WorkerService.BuildBase:input_type -> paddock.worker.v1.BuildBaseRequest
+	30, // 37: paddock.worker.v1.WorkerService.SetEgress:input_type -> paddock.worker.v1.Egress
+	16, // 38: paddock.worker.v1.ImageService.ResolveImage:input_type -> paddock.worker.v1.RegistryImage
+	19, // 39: paddock.worker.v1.ImageService.ImportImage:input_type -> paddock.worker.v1.ImportImageRequest
+	21, // 40: paddock.worker.v1.ControlService.Join:input_type -> paddock.worker.v1.JoinRequest
+	23, // 41: paddock.worker.v1.ControlService.Heartbeat:input_type -> paddock.worker.v1.HeartbeatRequest
+	27, // 42: paddock.worker.v1.ControlService.SignUpload:input_type -> paddock.worker.v1.SignUploadRequest
+	28, // 43: paddock.worker.v1.ControlService.SignDownload:input_type -> paddock.worker.v1.SignDownloadRequest
+	32, // 44: paddock.worker.v1.ControlService.ResolveSecret:input_type -> paddock.worker.v1.ResolveSecretRequest
+	34, // 45: paddock.worker.v1.ControlService.AppendEgressLog:input_type -> paddock.worker.v1.AppendEgressLogRequest
+	7,  // 46: paddock.worker.v1.WorkerService.Start:output_type -> paddock.worker.v1.StartResponse
+	9,  // 47: paddock.worker.v1.WorkerService.SetPaused:output_type -> paddock.worker.v1.SetPausedResponse
+	11, // 48: paddock.worker.v1.WorkerService.Capture:output_type -> paddock.worker.v1.CaptureResponse
+	14, // 49: paddock.worker.v1.WorkerService.Stop:output_type -> paddock.worker.v1.StopResponse
+	11, // 50: paddock.worker.v1.WorkerService.BuildBase:output_type -> paddock.worker.v1.CaptureResponse
+	31, // 51: paddock.worker.v1.WorkerService.SetEgress:output_type -> paddock.worker.v1.SetEgressResponse
+	17, // 52: paddock.worker.v1.ImageService.ResolveImage:output_type -> paddock.worker.v1.ResolveImageResponse
+	20, // 53: paddock.worker.v1.ImageService.ImportImage:output_type -> paddock.worker.v1.ImportImageResponse
+	22, // 54: paddock.worker.v1.ControlService.Join:output_type -> paddock.worker.v1.JoinResponse
+	25, // 55: paddock.worker.v1.ControlService.Heartbeat:output_type -> paddock.worker.v1.HeartbeatResponse
+	29, // 56: paddock.worker.v1.ControlService.SignUpload:output_type -> paddock.worker.v1.SignResponse
+	29, // 57: paddock.worker.v1.ControlService.SignDownload:output_type -> paddock.worker.v1.SignResponse
+	33, // 58: paddock.worker.v1.ControlService.ResolveSecret:output_type -> paddock.worker.v1.ResolveSecretResponse
+	35, // 59: paddock.worker.v1.ControlService.AppendEgressLog:output_type -> paddock.worker.v1.AppendEgressLogResponse
+	46, // [46:60] is the sub-list for method output_type
+	32, // [32:46] is the sub-list for method input_type
+	32, // [32:32] is the sub-list for extension type_name
+	32, // [32:32] is the sub-list for extension extendee
+	0,  // [0:32] is the sub-list for field type_name
 }
 
 func init() { file_fleet_workerpb_worker_proto_init() }
@@ -2725,7 +2760,7 @@ func file_fleet_workerpb_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fleet_workerpb_worker_proto_rawDesc), len(file_fleet_workerpb_worker_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   39,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

@@ -36,6 +36,8 @@ const (
 	// GonePrefix begins the code of every fault that says a sandbox's VM no
 	// longer exists. The rest of the code says why.
 	GonePrefix = "vm_"
+	// CodeVMLost is the one for a VM that went with its host, through no doing of its guest's.
+	CodeVMLost = GonePrefix + "lost"
 	// CodeSuperseded is the code of the fault for a call whose sequence number is old.
 	CodeSuperseded = "superseded"
 )

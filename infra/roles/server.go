@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/cipher"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -67,6 +68,7 @@ type ServerOptions struct {
 	EgressLogRetention time.Duration
 	BackupWindow       time.Duration
 	AuditRetention     time.Duration
+	LostAfter          time.Duration
 	Previews           PreviewOptions
 	Plans              PlanOptions
 	Billing            BillingOptions
@@ -80,6 +82,9 @@ func (o ServerOptions) check() error {
 	}
 	if o.BackupWindow < 0 || min(o.AuditRetention, o.EgressLogRetention) < time.Hour {
 		return errors.New("--backup-window cannot be negative, and --audit-retention and --egress-log-retention must be an hour or more")
+	}
+	if o.LostAfter < nodes.MinLostAfter {
+		return fmt.Errorf("--lost-after must be %s or more, by when a node's lease has surely ended", nodes.MinLostAfter)
 	}
 	_, err := o.Network.dialer()
 	return cmp.Or(err, o.Billing.check())
@@ -149,7 +154,7 @@ func StartServer(ctx context.Context, o ServerOptions) (_ *Server, err error) {
 		Authority: s.trust.authority, Interception: s.trust.interception, Signer: s.trust.signer,
 		Nodes: s.nodes, Snapshots: s.snapshots, Templates: s.templates, Fleet: s.fleet, Outbound: s.outbound, Log: o.Log,
 	}).Handler())
-	s.closers.serve(internal, s.trust.identity.AcceptNodes(), s.forWorkers, o.Log)
+	s.closers.serve(internal, s.trust.identity.AcceptNodes(), control.RefuseRevoked(s.nodes, s.forWorkers), o.Log)
 	s.closers.addVoid(s.fleet.Close)
 
 	forTenants, err := s.fronts(ctx, o)
@@ -203,6 +208,7 @@ func (s *Server) openFleet(_ context.Context, o ServerOptions) error {
 	s.templates = s.newTemplates(o)
 	s.fleet = fleet.New(fleet.Config{
 		DB: s.db, Audit: s.audit, Quota: s.quota, Nodes: s.nodes, Snapshots: s.snapshots, Templates: s.templates, Log: o.Log, Metrics: s.metrics,
+		RoomWait: fleet.DefaultRoomWait,
 	})
 	s.access = access.New(s.db, s.audit, s.fleet)
 	return nil
@@ -296,6 +302,13 @@ func (s *Server) metricsFront(_ context.Context, o ServerOptions, forTenants htt
 // startJobs starts the periodic work. Each job is safe on several servers at once.
 func (s *Server) startJobs(ctx context.Context, o ServerOptions) error {
 	s.closers.every(fleet.ReconcilePeriod, "reconcile", o.Log, s.fleet.Reconcile)
+	s.closers.every(nodes.WatchPeriod, "watch nodes", o.Log, func(ctx context.Context) error {
+		lost, err := s.nodes.Watch(ctx, o.LostAfter)
+		for _, node := range lost {
+			o.Log.Error("a node is lost; its sandboxes will be recovered or failed", "node", node)
+		}
+		return err
+	})
 	s.startTemplateJobs(o)
 	s.startUsageJobs(o)
 	s.startBillingJobs(o)

@@ -37,6 +37,8 @@ type WorkerOptions struct {
 	JoinToken string // needed on the first start
 	Listen    string
 	Advertise string // where servers reach Listen; empty is its own address
+	Labels    map[string]string
+	Version   string
 
 	Driver         drivers.Options
 	AllowEmulation bool
@@ -185,6 +187,7 @@ func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, er
 	}
 	w.worker, err = worker.Open(ctx, worker.Config{
 		StateDir: o.Data, Volume: w.volume, Driver: host.Driver.Driver, Limits: o.Limits, Images: host.Images,
+		Labels: o.Labels, Version: o.Version,
 		Address: w.Address, Control: controlClient(toServer), Usage: usageClient(toServer),
 		Bucket: &http.Client{Transport: bucketTransport{toServer, toS3}},
 		Dialer: dialer, PackageHosts: append(packageHosts, o.PackageHosts...),

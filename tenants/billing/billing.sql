@@ -89,3 +89,15 @@ DELETE FROM meter_events WHERE tenant_id = $1 AND n = $2;
 
 -- name: Backlog :one
 SELECT (SELECT count(*) FROM meter_events) AS events, (SELECT count(*) FROM stripe_accounts WHERE failure <> '') AS failing;
+
+-- name: RealignAll :exec
+UPDATE stripe_accounts SET realign_at = $1, notices = notices + 1, leased_until = 'epoch';
+
+-- name: SaveAhead :exec
+UPDATE stripe_accounts SET ahead = $2, realign_at = NULL WHERE tenant_id = $1;
+
+-- name: ForgetDoubts :exec
+UPDATE meter_events SET doubt_since = NULL, doubt_until = NULL, identifier = identifier || '-r' WHERE tenant_id = $1;
+
+-- name: SetEventValue :exec
+UPDATE meter_events SET value = $3 WHERE tenant_id = $1 AND n = $2;

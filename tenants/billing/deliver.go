@@ -28,7 +28,10 @@ var errSettling = errors.New("waiting for Stripe's totals to show whether it has
 func (t *turn) deliver(ctx context.Context) error {
 	events, err := t.system().Events(ctx, t.account.TenantID)
 	for i := 0; err == nil && i < len(events); i++ {
-		event, arrived := events[i], false
+		if err := t.offset(ctx, &events[i]); err != nil {
+			return err
+		}
+		event, arrived := events[i], events[i].Value == 0
 		if event.DoubtSince != nil && t.now().Sub(*event.DoubtSince) > repeatWindow {
 			if arrived, err = t.arrived(ctx, events[i:]); err != nil {
 				return err

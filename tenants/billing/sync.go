@@ -33,6 +33,8 @@ const (
 // ErrBusy says that another Sync of the tenant is under way.
 var ErrBusy = errors.New("the tenant is being brought in step with Stripe already")
 
+var errRestoring = errors.New("the database is being restored")
+
 type syncJob struct {
 	Tenant id.Tenant `json:"tenant"`
 }
@@ -86,6 +88,11 @@ func (t *turn) sync(ctx context.Context, refreshNow bool) error {
 			return fmt.Errorf("reading the subscription: %w", err)
 		}
 	}
+	if t.account.RealignAt != nil {
+		if err := t.realign(ctx); err != nil {
+			return err
+		}
+	}
 	// No event is made while one waits, so an outage builds no queue: the ledger holds the rest.
 	if err := t.deliver(ctx); err != nil {
 		return err
@@ -100,6 +107,9 @@ func (t *turn) sync(ctx context.Context, refreshNow bool) error {
 func (s *Service) leased(ctx context.Context, tenant id.Tenant, work func(context.Context, *turn) error) error {
 	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
 	defer cancel()
+	if restoring, err := s.config.DB.Restoring(ctx); err != nil || restoring {
+		return cmp.Or(err, errRestoring)
+	}
 	if _, err := s.customer(ctx, tenant); errors.Is(err, pgx.ErrNoRows) {
 		return nil // it has been deleted
 	} else if err != nil {

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"pgregory.net/rapid"
 
 	"paddock/tenants"
@@ -332,4 +333,25 @@ func TestInvoicesEqualTheLedgerWhateverStripeDoes(t *testing.T) {
 		want(t, "invoiced", invoiced, owed/1000)
 		want(t, "problems", r.problems(), nil)
 	}
+}
+
+func TestUsageThatARestoredDatabaseHasForgottenSendingIsNotSentAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.subscribe()
+	r.use(10_000)
+	r.ok(r.sync())
+	r.use(200_000)
+	r.ok(r.sync())
+	r.ok(r.db.AsSystem(t.Context(), func(tx pgx.Tx) error {
+		_, err := tx.Exec(t.Context(), `UPDATE billing_periods SET counted = jsonb_build_object($1::text, 10000)`, billing.MeterCPU)
+		return errors.Join(err, billing.BeginRestore(t.Context(), tx, r.now()))
+	}))
+	r.use(3_000_000)
+	if r.sync() == nil {
+		t.Fatal("usage was sent before Stripe's totals had settled")
+	}
+	r.pass(billing.SettleTime)
+	r.ok(r.sync())
+	r.wantMetered(3210)
 }

@@ -97,7 +97,8 @@ func (q *Queries) GetSandbox(ctx context.Context, argID id.Sandbox) (Sandbox, er
 }
 
 const getSandboxWithWork = `-- name: GetSandboxWithWork :one
-SELECT s.id, s.tenant_id, s.subject, s.state, s.seq, s.template, s.vcpus, s.memory_mib, s.disk_mib, s.env, s.labels, s.node_id, s.reserved_memory_mib, s.reserved_disk_mib, s.snapshot_id, s.parent_id, s.generation, s.recovered_from, s.timing, s.schedule, s.due_at, s.end_reason, s.created_at, s.ended_at, s.egress, s.egress_changes, coalesce(o.id, '')::text AS open_id, coalesce(o.kind, '')::text AS open_kind, (o.outcome IS NOT NULL)::boolean AS open_decided
+SELECT s.id, s.tenant_id, s.subject, s.state, s.seq, s.template, s.vcpus, s.memory_mib, s.disk_mib, s.env, s.labels, s.node_id, s.reserved_memory_mib, s.reserved_disk_mib, s.snapshot_id, s.parent_id, s.generation, s.recovered_from, s.timing, s.schedule, s.due_at, s.end_reason, s.created_at, s.ended_at, s.egress, s.egress_changes, coalesce(o.id, '')::text AS open_id, coalesce(o.kind, '')::text AS open_kind, (o.outcome IS NOT NULL)::boolean AS open_decided,
+       EXISTS (SELECT FROM nodes n WHERE n.id = s.node_id AND n.lost_at IS NOT NULL) AS node_lost
 FROM sandboxes s LEFT JOIN operations o ON o.sandbox_id = s.id AND o.ended_at IS NULL
 WHERE s.id = $1
 `
@@ -107,6 +108,7 @@ type GetSandboxWithWorkRow struct {
 	OpenID      string
 	OpenKind    string
 	OpenDecided bool
+	NodeLost    bool
 }
 
 func (q *Queries) GetSandboxWithWork(ctx context.Context, argID id.Sandbox) (GetSandboxWithWorkRow, error) {
@@ -142,6 +144,7 @@ func (q *Queries) GetSandboxWithWork(ctx context.Context, argID id.Sandbox) (Get
 		&i.OpenID,
 		&i.OpenKind,
 		&i.OpenDecided,
+		&i.NodeLost,
 	)
 	return i, err
 }
@@ -630,7 +633,9 @@ func (q *Queries) SubjectSandboxes(ctx context.Context, arg SubjectSandboxesPara
 }
 
 const tickClock = `-- name: TickClock :one
-UPDATE service_clock c SET alive_at = now() FROM (SELECT alive_at FROM service_clock FOR UPDATE) AS was
+UPDATE service_clock c SET alive_at = now(),
+    healthy_since = CASE WHEN was.alive_at < now() - make_interval(secs => $1::float8) THEN now() ELSE c.healthy_since END
+FROM (SELECT alive_at FROM service_clock FOR UPDATE) AS was
 RETURNING was.alive_at AS previous, c.alive_at AS now
 `
 
@@ -639,8 +644,8 @@ type TickClockRow struct {
 	Now      time.Time
 }
 
-func (q *Queries) TickClock(ctx context.Context) (TickClockRow, error) {
-	row := q.db.QueryRow(ctx, tickClock)
+func (q *Queries) TickClock(ctx context.Context, outageSeconds float64) (TickClockRow, error) {
+	row := q.db.QueryRow(ctx, tickClock, outageSeconds)
 	var i TickClockRow
 	err := row.Scan(&i.Previous, &i.Now)
 	return i, err

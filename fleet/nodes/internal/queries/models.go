@@ -27,4 +27,13 @@ type Node struct {
 	SeenAt            time.Time
 	PackageHosts      []string
 	Pools             []string
+	Labels            []byte
+	Version           string
+	Intent            string
+	DrainFailure      string
+	Away              bool
+	LostAt            *time.Time
+	RevokedAt         *time.Time
+	DiscardUnknown    bool
+	CacheDigest       []byte
 }

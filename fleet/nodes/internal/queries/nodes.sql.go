@@ -7,13 +7,14 @@ package queries
 
 import (
 	"context"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
 	"paddock/tenants/id"
 )
 
 const get = `-- name: Get :one
-SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1
+SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1
 `
 
 type GetRow struct {
@@ -41,13 +42,22 @@ func (q *Queries) Get(ctx context.Context, argID id.Node) (GetRow, error) {
 		&i.Node.SeenAt,
 		&i.Node.PackageHosts,
 		&i.Node.Pools,
+		&i.Node.Labels,
+		&i.Node.Version,
+		&i.Node.Intent,
+		&i.Node.DrainFailure,
+		&i.Node.Away,
+		&i.Node.LostAt,
+		&i.Node.RevokedAt,
+		&i.Node.DiscardUnknown,
+		&i.Node.CacheDigest,
 		&i.Silence,
 	)
 	return i, err
 }
 
 const list = `-- name: List :many
-SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, (now() - seen_at)::interval AS silence FROM nodes ORDER BY id
+SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, (now() - seen_at)::interval AS silence FROM nodes ORDER BY id
 `
 
 type ListRow struct {
@@ -81,6 +91,15 @@ func (q *Queries) List(ctx context.Context) ([]ListRow, error) {
 			&i.Node.SeenAt,
 			&i.Node.PackageHosts,
 			&i.Node.Pools,
+			&i.Node.Labels,
+			&i.Node.Version,
+			&i.Node.Intent,
+			&i.Node.DrainFailure,
+			&i.Node.Away,
+			&i.Node.LostAt,
+			&i.Node.RevokedAt,
+			&i.Node.DiscardUnknown,
+			&i.Node.CacheDigest,
 			&i.Silence,
 		); err != nil {
 			return nil, err
@@ -91,6 +110,17 @@ func (q *Queries) List(ctx context.Context) ([]ListRow, error) {
 		return nil, err
 	}
 	return items, nil
+}
+
+const pin = `-- name: Pin :one
+SELECT coalesce((SELECT node_labels FROM residencies WHERE tenant_id = coalesce(nullif($1::text, ''), current_setting('paddock.tenant', true))), '{}')::jsonb
+`
+
+func (q *Queries) Pin(ctx context.Context, tenant string) ([]byte, error) {
+	row := q.db.QueryRow(ctx, pin, tenant)
+	var column_1 []byte
+	err := row.Scan(&column_1)
+	return column_1, err
 }
 
 const release = `-- name: Release :exec
@@ -111,14 +141,20 @@ func (q *Queries) Release(ctx context.Context, arg ReleaseParams) error {
 	return err
 }
 
-const report = `-- name: Report :exec
-INSERT INTO nodes (id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, package_hosts, pools, seen_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, now())
+const report = `-- name: Report :one
+INSERT INTO nodes AS n (
+    id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, package_hosts, pools,
+    labels, version, away, seen_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, now())
 ON CONFLICT (id) DO UPDATE SET
     address = excluded.address, compat = excluded.compat, host_kernel = excluded.host_kernel,
     base_build = excluded.base_build, vcpus = excluded.vcpus, memory_mib = excluded.memory_mib,
     disk_mib = excluded.disk_mib, overhead_mib = excluded.overhead_mib, disk_low = excluded.disk_low,
-    pooled = excluded.pooled, package_hosts = excluded.package_hosts, pools = excluded.pools, seen_at = excluded.seen_at
+    pooled = excluded.pooled, package_hosts = excluded.package_hosts, pools = excluded.pools,
+    labels = excluded.labels, version = excluded.version, away = excluded.away,
+    seen_at = CASE WHEN n.lost_at IS NULL THEN greatest(n.seen_at, excluded.seen_at) ELSE n.seen_at END
+WHERE n.revoked_at IS NULL
+RETURNING lost_at, cache_digest
 `
 
 type ReportParams struct {
@@ -135,10 +171,19 @@ type ReportParams struct {
 	Pooled       int32
 	PackageHosts []string
 	Pools        []string
+	Labels       []byte
+	Version      string
+	Away         bool
 }
 
-func (q *Queries) Report(ctx context.Context, arg ReportParams) error {
-	_, err := q.db.Exec(ctx, report,
+type ReportRow struct {
+	LostAt      *time.Time
+	CacheDigest []byte
+}
+
+// A node that is lost or revoked keeps its seen_at, and so gets no lease.
+func (q *Queries) Report(ctx context.Context, arg ReportParams) (ReportRow, error) {
+	row := q.db.QueryRow(ctx, report,
 		arg.ID,
 		arg.Address,
 		arg.Compat,
@@ -152,8 +197,13 @@ func (q *Queries) Report(ctx context.Context, arg ReportParams) error {
 		arg.Pooled,
 		arg.PackageHosts,
 		arg.Pools,
+		arg.Labels,
+		arg.Version,
+		arg.Away,
 	)
-	return err
+	var i ReportRow
+	err := row.Scan(&i.LostAt, &i.CacheDigest)
+	return i, err
 }
 
 const reserve = `-- name: Reserve :one
@@ -163,42 +213,43 @@ WITH best AS (
            $1::bigint * $3::bigint AS more_disk
     FROM nodes c
     WHERE c.seen_at > now() - make_interval(secs => $4::float8)
-      AND NOT c.disk_low
-      AND $5::text IN ('', c.compat)
-      AND $6::text IN ('', c.id)
+      AND NOT c.disk_low AND c.lost_at IS NULL AND c.revoked_at IS NULL
+      AND (c.intent = 'open' AND NOT c.away OR c.id = $5::text)
+      AND c.labels @> coalesce((SELECT r.node_labels FROM residencies r WHERE r.tenant_id = current_setting('paddock.tenant', true)), '{}')
+      AND $6::text IN ('', c.compat)
+      AND $5::text IN ('', c.id)
       AND c.vcpus >= $7::bigint
       AND c.reserved_memory_mib + $1::bigint * ($2::bigint + c.overhead_mib) <= c.memory_mib
       AND c.reserved_disk_mib + $1::bigint * $3::bigint <= c.disk_mib
-    ORDER BY c.id = $8::text DESC,
-             $9::text = ANY (c.pools) DESC,
+    ORDER BY ($8::text = ANY (c.pools) OR $9::boolean AND c.pooled > 0) DESC,
              c.compat = $10::text DESC,
              c.host_kernel = $11::text DESC,
-             ($12::boolean AND c.pooled > 0) DESC,
+             (c.id = $12::text OR c.id IN (SELECT k.node_id FROM node_snapshots k WHERE k.snapshot_id = $8::text)) DESC,
              c.reserved_memory_mib::float8 / greatest(c.memory_mib, 1)
     LIMIT 1
 ), updated AS (
     UPDATE nodes AS n SET
         reserved_memory_mib = n.reserved_memory_mib + best.more_memory, reserved_disk_mib = n.reserved_disk_mib + best.more_disk
     FROM best
-    WHERE n.id = best.id AND n.reserved_memory_mib + best.more_memory <= n.memory_mib AND n.reserved_disk_mib + best.more_disk <= n.disk_mib
+    WHERE n.id = best.id AND n.lost_at IS NULL AND n.reserved_memory_mib + best.more_memory <= n.memory_mib AND n.reserved_disk_mib + best.more_disk <= n.disk_mib
     RETURNING n.id
 )
 SELECT best.id, best.base_build, best.compat, best.overhead_mib, EXISTS (SELECT FROM updated) AS reserved FROM best
 `
 
 type ReserveParams struct {
-	Count            int64
-	MemoryMib        int64
-	DiskMib          int64
-	LeaseSeconds     float64
-	Compat           string
-	OnlyNode         string
-	Vcpus            int64
-	PreferNode       string
-	TemplateSnapshot string
-	PreferCompat     string
-	HostKernel       string
-	WantsPool        bool
+	Count        int64
+	MemoryMib    int64
+	DiskMib      int64
+	LeaseSeconds float64
+	OnlyNode     string
+	Compat       string
+	Vcpus        int64
+	Snapshot     string
+	WantsPool    bool
+	PreferCompat string
+	HostKernel   string
+	PreferNode   string
 }
 
 type ReserveRow struct {
@@ -217,14 +268,14 @@ func (q *Queries) Reserve(ctx context.Context, arg ReserveParams) (ReserveRow, e
 		arg.MemoryMib,
 		arg.DiskMib,
 		arg.LeaseSeconds,
-		arg.Compat,
 		arg.OnlyNode,
+		arg.Compat,
 		arg.Vcpus,
-		arg.PreferNode,
-		arg.TemplateSnapshot,
+		arg.Snapshot,
+		arg.WantsPool,
 		arg.PreferCompat,
 		arg.HostKernel,
-		arg.WantsPool,
+		arg.PreferNode,
 	)
 	var i ReserveRow
 	err := row.Scan(
@@ -235,4 +286,24 @@ func (q *Queries) Reserve(ctx context.Context, arg ReserveParams) (ReserveRow, e
 		&i.Reserved,
 	)
 	return i, err
+}
+
+const setCache = `-- name: SetCache :exec
+WITH gone AS (
+    DELETE FROM node_snapshots WHERE node_id = $2::text AND snapshot_id <> ALL ($3::text[])
+), added AS (
+    INSERT INTO node_snapshots (snapshot_id, node_id) SELECT unnest($3::text[]), $2::text ON CONFLICT DO NOTHING
+)
+UPDATE nodes SET cache_digest = $1 WHERE id = $2::text
+`
+
+type SetCacheParams struct {
+	Digest    []byte
+	Node      string
+	Snapshots []string
+}
+
+func (q *Queries) SetCache(ctx context.Context, arg SetCacheParams) error {
+	_, err := q.db.Exec(ctx, setCache, arg.Digest, arg.Node, arg.Snapshots)
+	return err
 }

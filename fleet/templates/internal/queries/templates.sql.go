@@ -171,7 +171,8 @@ WITH choice AS (
     SELECT t.id, (
         SELECT n.id FROM nodes n
         WHERE n.compat = s.compat AND n.vcpus >= s.vcpus AND n.memory_mib >= s.memory_mib + n.overhead_mib
-          AND n.seen_at > now() - make_interval(secs => $1::float8)
+          AND n.seen_at > now() - make_interval(secs => $1::float8) AND n.intent = 'open' AND n.revoked_at IS NULL
+          AND n.labels @> coalesce((SELECT r.node_labels FROM residencies r WHERE r.tenant_id = t.tenant_id), '{}')
         ORDER BY n.id IS NOT DISTINCT FROM t.node_id DESC, md5(n.id || t.id) LIMIT 1) AS node
     FROM templates t JOIN template_tags g ON g.template_id = t.id AND g.tag = 'default'
     JOIN builds b ON b.id = g.build_id JOIN snapshots s ON s.id = b.snapshot_id
