@@ -22,6 +22,9 @@ import (
 // at the same moment may together pass it by a few.
 const MaxPerTenant = 100
 
+// CodeChanged is the code of the refusal to undo a change that the caller has not seen.
+const CodeChanged = "egress_profile_changed"
+
 // Named is a profile with what is known about it.
 type Named struct {
 	Name      string
@@ -50,11 +53,39 @@ func New(config Config) *Service { return &Service{config: config} }
 
 // Put stores a profile, in place of any of that name.
 func (s *Service) Put(ctx context.Context, caller tenants.Caller, name string, profile policy.Profile) (Named, error) {
+	return s.put(ctx, caller, name, profile, nil)
+}
+
+// Replace is Put for one who edits what they have read. It refuses if the profile has changed since
+// it had that UpdatedAt. The zero time says that there was none of that name.
+func (s *Service) Replace(ctx context.Context, caller tenants.Caller, name string, profile policy.Profile, seen time.Time) (Named, error) {
+	return s.put(ctx, caller, name, profile, &seen)
+}
+
+func checkUnchanged(ctx context.Context, q *queries.Queries, name string, seen time.Time) error {
+	updated, err := q.Lock(ctx, name)
+	switch {
+	case err != nil && !errors.Is(err, pgx.ErrNoRows):
+		return err
+	case updated.Equal(seen):
+		return nil
+	case seen.IsZero():
+		return fault.New(fault.Conflict, "egress_profile_exists", "there is already an egress profile named %s", name)
+	}
+	return fault.New(fault.Conflict, CodeChanged, "the egress profile %s has changed since you read it", name)
+}
+
+func (s *Service) put(ctx context.Context, caller tenants.Caller, name string, profile policy.Profile, seen *time.Time) (Named, error) {
 	named := Named{Name: name}
 	err := s.write(ctx, caller, "egress_profile.put", name, func(_ pgx.Tx, q *queries.Queries) (err error) {
 		named.Profile, err = normalize(profile)
 		if err := cmp.Or(checkOwnName(name), err); err != nil {
 			return err
+		}
+		if seen != nil {
+			if err := checkUnchanged(ctx, q, name, *seen); err != nil {
+				return err
+			}
 		}
 		others, err := q.CountOthers(ctx, name)
 		if err != nil {

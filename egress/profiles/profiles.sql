@@ -54,3 +54,6 @@ WHERE t.id = @tenant_id;
 
 -- name: PackageHosts :many
 SELECT DISTINCT unnest(package_hosts)::text AS host FROM nodes ORDER BY host;
+
+-- name: Lock :one
+SELECT updated_at FROM egress_profiles WHERE name = @name FOR NO KEY UPDATE;

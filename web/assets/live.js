@@ -21,7 +21,10 @@ function on(name, listener) {
 function inUse(part) {
   const selection = getSelection();
   return (
-    part.querySelector("dialog[open], form[aria-busy], :focus-visible, :active") !== null ||
+    // A watch ends in a reload of the whole page.
+    (part.hasAttribute("data-watch") && document.querySelector("dialog[open], form[aria-busy], #upload:disabled") !== null) ||
+    part.querySelector("dialog[open], form[aria-busy], :focus-visible, :active, .chart:hover") !== null ||
+    [...part.querySelectorAll(".log")].some((log) => log.scrollTop < -1) ||
     (selection !== null && !selection.isCollapsed && part.contains(selection.anchorNode))
   );
 }

@@ -17,3 +17,14 @@ export function say(text, seconds = 2) {
   clearTimeout(timer);
   timer = setTimeout(() => status.replaceChildren(), seconds * 1000);
 }
+
+/**
+ * Finds the sentence in an error page, which it parses and does not show.
+ * @param {string} page
+ * @returns {string}
+ */
+export function reason(page) {
+  const inert = document.createElement("template");
+  inert.innerHTML = page;
+  return inert.content.querySelector("[data-problem]")?.textContent ?? "The connection was lost, or you were signed out.";
+}
