@@ -2,7 +2,6 @@ package usage
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"strings"
 	"time"
@@ -20,7 +19,7 @@ func (q Query) run(ctx context.Context, tx pgx.Tx, tenant id.Tenant) (Report, er
 	if err != nil {
 		return Report{}, err
 	}
-	report := Report{Plan: terms.Plan}
+	report := Report{Interval: q.Interval, GroupBy: q.GroupBy, Plan: terms.Plan}
 	if report.From, report.To, err = q.span(ctx, queries.New(tx)); err != nil {
 		return Report{}, err
 	}
@@ -49,7 +48,7 @@ func (q Query) span(ctx context.Context, db *queries.Queries) (from, to time.Tim
 	if !q.From.IsZero() {
 		from = q.From
 	}
-	return from.UTC().Truncate(time.Hour), to.Add(time.Hour - time.Nanosecond).Truncate(time.Hour), err
+	return earlier(from, to).UTC().Truncate(time.Hour), to.Add(time.Hour - time.Nanosecond).Truncate(time.Hour), err
 }
 
 func (q Query) rows(ctx context.Context, tx pgx.Tx, tenant id.Tenant, from, to time.Time) ([]queries.BySourceRow, error) {
@@ -63,10 +62,6 @@ func (q Query) rows(ctx context.Context, tx pgx.Tx, tenant id.Tenant, from, to t
 		}
 		return rows, err
 	}
-	labels := []byte("{}")
-	if len(q.Labels) > 0 {
-		labels, _ = json.Marshal(q.Labels) // strings always can be
-	}
 	// Which index serves depends on the filters that are set.
 	if _, err := tx.Exec(ctx, "SET LOCAL plan_cache_mode = force_custom_plan"); err != nil {
 		return nil, err
@@ -74,6 +69,6 @@ func (q Query) rows(ctx context.Context, tx pgx.Tx, tenant id.Tenant, from, to t
 	kind, label, _ := strings.Cut(string(q.GroupBy), ":")
 	return queries.New(tx).BySource(ctx, queries.BySourceParams{
 		TenantID: tenant, FromTime: from, ToTime: to, Unit: string(q.Interval), FetchRows: MaxRows + 1, Kind: kind, Label: label,
-		Sandbox: string(q.Sandbox), Template: q.Template, Subject: q.Subject, Labels: labels,
+		Sandbox: string(q.Sandbox), Template: q.Template, Subject: q.Subject, Labels: encodeLabels(q.Labels),
 	})
 }
