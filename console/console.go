@@ -19,6 +19,7 @@ import (
 	"paddock/fleet/nodes"
 	"paddock/fleet/outbound"
 	"paddock/fleet/previews"
+	"paddock/fleet/survey"
 	"paddock/fleet/templates"
 	"paddock/tenants/audit"
 	"paddock/tenants/billing"
@@ -45,6 +46,7 @@ type Config struct {
 	Closing  *closing.Service
 
 	Fleet     *fleet.Service
+	Survey    *survey.Service
 	Access    *access.Service
 	Outbound  *outbound.Service
 	Builds    *builds.Service

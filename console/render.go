@@ -66,8 +66,11 @@ func (v *visit) frame() (web.Frame, error) {
 	if !team.Role.AtLeast(members.Admin) {
 		frame.Hidden = []web.Section{web.SectionSSO, web.SectionAudit}
 	}
+	if !team.Role.AtLeast(members.Developer) {
+		frame.Hidden = append(frame.Hidden, web.SectionSecrets)
+	}
 	if hold := v.access.Holds.Refusal(); hold != nil {
-		frame.Banner = web.Message{Tone: web.Warning, Text: fault.From(hold).Message, Link: "Usage and billing", Href: v.path("/usage")}
+		frame.Banner = web.Message{Tone: web.Warning, Text: fault.From(hold).Message, Link: "Plan and billing", Href: v.path(billingPage)}
 	}
 	return frame, err
 }

@@ -182,7 +182,7 @@ func BuildPage(b Build) templ.Component {
 			}
 			ctx = templ.InitializeContext(ctx)
 			if !b.Ended {
-				templ_7745c5c3_Err = Watch(query(At(ctx, "/builds/"+b.ID+"/version"), "seen", b.State)).Render(ctx, templ_7745c5c3_Buffer)
+				templ_7745c5c3_Err = Watch(query(At(ctx, "/builds/"+b.ID+"/version"), "seen", b.State), At(ctx, "/builds/"+b.ID)).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}

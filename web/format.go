@@ -71,7 +71,9 @@ func Bytes(count int64) string {
 }
 
 // Count is a whole number with its thousands set apart.
-func Count[T ~int | ~int32 | ~int64](count T) string { return grouped(strconv.FormatInt(int64(count), 10)) }
+func Count[T ~int | ~int32 | ~int64](count T) string {
+	return grouped(strconv.FormatInt(int64(count), 10))
+}
 
 // Plural is a count with its noun.
 func Plural(count int, one, many string) string {

@@ -75,7 +75,7 @@ func GuidePage(g Guide) templ.Component {
 			}
 			ctx = templ.InitializeContext(ctx)
 			if g.Waiting {
-				templ_7745c5c3_Err = Watch(At(ctx, "/start/version")).Render(ctx, templ_7745c5c3_Buffer)
+				templ_7745c5c3_Err = Watch(At(ctx, "/start/version"), At(ctx, "")).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"paddock/console"
+	"paddock/fleet/survey"
 	"paddock/tenants/directory"
 	"paddock/tenants/fault"
 	"paddock/tenants/mail"
@@ -80,7 +81,7 @@ func (s *Server) consoleFront(_ context.Context, o ServerOptions, next http.Hand
 	return console.New(console.Config{
 		Members: s.members, SSO: s.sso, Keys: s.keys, Audit: s.audit, Standing: s.standing, Closing: s.closing,
 		Fleet: s.fleet, Access: s.access, Outbound: s.outbound, Builds: s.builds, Templates: s.templates, Previews: s.previews,
-		Quota: s.quota, Usage: s.usage, Billing: s.billing, Nodes: s.nodes, Directory: directory.New(s.db),
+		Survey: &survey.Service{DB: s.db, Audit: s.audit}, Quota: s.quota, Usage: s.usage, Billing: s.billing, Nodes: s.nodes, Directory: directory.New(s.db),
 		PublicURL: s.consoleURL, TrustedProxies: proxies, MailIsPrinted: o.Console.Mail.URL == "" && o.Console.Mail.Print != nil, Log: o.Log,
 	}, next)
 }

@@ -38,14 +38,14 @@ on("htmx:beforeRequest", ({ elt }, event) => {
 
 on("htmx:beforeSwap", (exchange) => {
   const { target, xhr } = exchange;
-  const redirected = new URL(xhr.responseURL).pathname.endsWith("/sign-in");
-  if (redirected || xhr.status === 401 || (target.hasAttribute("data-live") && [403, 404].includes(xhr.status))) {
+  if (!target.hasAttribute("data-live")) return;
+  if (inUse(target)) {
     exchange.shouldSwap = false;
-    location.assign(target.getAttribute("hx-get") ?? location.href);
-  } else if (target.hasAttribute("data-live")) {
-    if (inUse(target)) exchange.shouldSwap = false;
-    scrolled.set(target.id, [...target.querySelectorAll(".scroll")].map((table) => table.scrollLeft));
+  } else if ([205, 403, 404].includes(xhr.status)) {
+    // Not reload(), which would send again the form that led here.
+    location.replace(target.getAttribute("data-watch") ?? target.getAttribute("hx-get") ?? location.href);
   }
+  scrolled.set(target.id, [...target.querySelectorAll(".scroll")].map((table) => table.scrollLeft));
 });
 
 on("htmx:afterSwap", (_, { target }) => {
