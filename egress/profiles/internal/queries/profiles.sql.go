@@ -180,6 +180,17 @@ func (q *Queries) Load(ctx context.Context, arg LoadParams) (LoadRow, error) {
 	return i, err
 }
 
+const lock = `-- name: Lock :one
+SELECT updated_at FROM egress_profiles WHERE name = $1 FOR NO KEY UPDATE
+`
+
+func (q *Queries) Lock(ctx context.Context, name string) (time.Time, error) {
+	row := q.db.QueryRow(ctx, lock, name)
+	var updated_at time.Time
+	err := row.Scan(&updated_at)
+	return updated_at, err
+}
+
 const lockSettings = `-- name: LockSettings :exec
 INSERT INTO egress_settings (tenant_id, default_profile, deny) VALUES ($1, $2, $3)
 ON CONFLICT (tenant_id) DO UPDATE SET default_profile = egress_settings.default_profile
