@@ -90,7 +90,7 @@ func New(config Config, next http.Handler) (http.Handler, error) {
 	for _, r := range s.routes {
 		router.Method(r.method, r.path, s.serve(r))
 	}
-	missing := s.serve(&route{path: "other", handle: func(*visit) error { return fault.Missing("page") }})
+	missing := s.serve(&route{path: "other", handle: s.missing})
 	router.NotFound(missing)
 	router.MethodNotAllowed(missing)
 
@@ -104,6 +104,11 @@ func New(config Config, next http.Handler) (http.Handler, error) {
 			next.ServeHTTP(w, r)
 		}
 	}), nil
+}
+
+func (s *server) missing(v *visit) error {
+	v.who, _ = s.holder(v) // only for the navigation
+	return fault.Missing("page")
 }
 
 func (s *server) addRoutes() {
