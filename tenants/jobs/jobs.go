@@ -45,7 +45,7 @@ type Queue struct {
 // New returns a queue to which jobs can be added at once.
 func New(database *db.DB, log *slog.Logger) (*Queue, error) {
 	log = slog.New(warningsOnly{log.Handler()})
-	adder, err := river.NewClient(riverpgxv5.New(database.JobPool()), &river.Config{Logger: log})
+	adder, err := river.NewClient(riverpgxv5.New(database.JobPool()), &river.Config{Logger: log, FetchCooldown: time.Millisecond}) // within that, a second job wakes nobody
 	return &Queue{db: database, adder: adder, attempts: map[string]int{}, config: &river.Config{
 		Logger: log, Workers: river.NewWorkers(), Queues: map[string]river.QueueConfig{},
 		FetchCooldown: 10 * time.Millisecond, FetchPollInterval: 2 * time.Second,
