@@ -141,6 +141,55 @@ func (FileType) EnumDescriptor() ([]byte, []int) {
 	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{1}
 }
 
+type Upload int32
+
+const (
+	Upload_UPLOAD_UNSPECIFIED Upload = 0
+	Upload_UPLOAD_NEW         Upload = 1
+	Upload_UPLOAD_REPLACEMENT Upload = 2
+)
+
+// Enum value maps for Upload.
+var (
+	Upload_name = map[int32]string{
+		0: "UPLOAD_UNSPECIFIED",
+		1: "UPLOAD_NEW",
+		2: "UPLOAD_REPLACEMENT",
+	}
+	Upload_value = map[string]int32{
+		"UPLOAD_UNSPECIFIED": 0,
+		"UPLOAD_NEW":         1,
+		"UPLOAD_REPLACEMENT": 2,
+	}
+)
+
+func (x Upload) Enum() *Upload {
+	p := new(Upload)
+	*p = x
+	return p
+}
+
+func (x Upload) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Upload) Descriptor() protoreflect.EnumDescriptor {
+	return file_vm_guestpb_guest_proto_enumTypes[2].Descriptor()
+}
+
+func (Upload) Type() protoreflect.EnumType {
+	return &file_vm_guestpb_guest_proto_enumTypes[2]
+}
+
+func (x Upload) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Upload.Descriptor instead.
+func (Upload) EnumDescriptor() ([]byte, []int) {
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{2}
+}
+
 type WatchEventType int32
 
 const (
@@ -195,11 +244,11 @@ func (x WatchEventType) String() string {
 }
 
 func (WatchEventType) Descriptor() protoreflect.EnumDescriptor {
-	return file_vm_guestpb_guest_proto_enumTypes[2].Descriptor()
+	return file_vm_guestpb_guest_proto_enumTypes[3].Descriptor()
 }
 
 func (WatchEventType) Type() protoreflect.EnumType {
-	return &file_vm_guestpb_guest_proto_enumTypes[2]
+	return &file_vm_guestpb_guest_proto_enumTypes[3]
 }
 
 func (x WatchEventType) Number() protoreflect.EnumNumber {
@@ -208,7 +257,7 @@ func (x WatchEventType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WatchEventType.Descriptor instead.
 func (WatchEventType) EnumDescriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{2}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{3}
 }
 
 // Cause says what went wrong. The comments give the Connect code of each.
@@ -302,11 +351,11 @@ func (x Cause) String() string {
 }
 
 func (Cause) Descriptor() protoreflect.EnumDescriptor {
-	return file_vm_guestpb_guest_proto_enumTypes[3].Descriptor()
+	return file_vm_guestpb_guest_proto_enumTypes[4].Descriptor()
 }
 
 func (Cause) Type() protoreflect.EnumType {
-	return &file_vm_guestpb_guest_proto_enumTypes[3]
+	return &file_vm_guestpb_guest_proto_enumTypes[4]
 }
 
 func (x Cause) Number() protoreflect.EnumNumber {
@@ -315,7 +364,7 @@ func (x Cause) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Cause.Descriptor instead.
 func (Cause) EnumDescriptor() ([]byte, []int) {
-	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{3}
+	return file_vm_guestpb_guest_proto_rawDescGZIP(), []int{4}
 }
 
 type StatusRequest struct {
@@ -2975,8 +3024,10 @@ type WatchEvent struct {
 	// Absolute. For `started`, the watched folder.
 	Path string `protobuf:"bytes,2,opt,name=path,proto3" json:"path,omitempty"`
 	// Relative to the watched folder.
-	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
-	Entry         *Entry `protobuf:"bytes,4,opt,name=entry,proto3" json:"entry,omitempty"`
+	Name  string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Entry *Entry `protobuf:"bytes,4,opt,name=entry,proto3" json:"entry,omitempty"`
+	// Set on the create and the write that stand for an upload.
+	Upload        Upload `protobuf:"varint,5,opt,name=upload,proto3,enum=paddock.guest.v1.Upload" json:"upload,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3037,6 +3088,13 @@ func (x *WatchEvent) GetEntry() *Entry {
 		return x.Entry
 	}
 	return nil
+}
+
+func (x *WatchEvent) GetUpload() Upload {
+	if x != nil {
+		return x.Upload
+	}
+	return Upload_UPLOAD_UNSPECIFIED
 }
 
 // ErrorDetail is attached to the agent's errors.
@@ -3349,13 +3407,14 @@ const file_vm_guestpb_guest_proto_rawDesc = "" +
 	"\x02id\x18\x01 \x01(\tR\x02id\"K\n" +
 	"\x13PollWatcherResponse\x124\n" +
 	"\x06events\x18\x01 \x03(\v2\x1c.paddock.guest.v1.WatchEventR\x06events\"\x17\n" +
-	"\x15RemoveWatcherResponse\"\x99\x01\n" +
+	"\x15RemoveWatcherResponse\"\xcb\x01\n" +
 	"\n" +
 	"WatchEvent\x124\n" +
 	"\x04type\x18\x01 \x01(\x0e2 .paddock.guest.v1.WatchEventTypeR\x04type\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x12\n" +
 	"\x04name\x18\x03 \x01(\tR\x04name\x12-\n" +
-	"\x05entry\x18\x04 \x01(\v2\x17.paddock.guest.v1.EntryR\x05entry\"<\n" +
+	"\x05entry\x18\x04 \x01(\v2\x17.paddock.guest.v1.EntryR\x05entry\x120\n" +
+	"\x06upload\x18\x05 \x01(\x0e2\x18.paddock.guest.v1.UploadR\x06upload\"<\n" +
 	"\vErrorDetail\x12-\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x17.paddock.guest.v1.CauseR\x05cause\"h\n" +
 	"\tFileError\x12\x12\n" +
@@ -3377,7 +3436,12 @@ const file_vm_guestpb_guest_proto_rawDesc = "" +
 	"\x0eFILE_TYPE_FILE\x10\x01\x12\x17\n" +
 	"\x13FILE_TYPE_DIRECTORY\x10\x02\x12\x15\n" +
 	"\x11FILE_TYPE_SYMLINK\x10\x03\x12\x13\n" +
-	"\x0fFILE_TYPE_OTHER\x10\x04*\x9e\x02\n" +
+	"\x0fFILE_TYPE_OTHER\x10\x04*H\n" +
+	"\x06Upload\x12\x16\n" +
+	"\x12UPLOAD_UNSPECIFIED\x10\x00\x12\x0e\n" +
+	"\n" +
+	"UPLOAD_NEW\x10\x01\x12\x16\n" +
+	"\x12UPLOAD_REPLACEMENT\x10\x02*\x9e\x02\n" +
 	"\x0eWatchEventType\x12 \n" +
 	"\x1cWATCH_EVENT_TYPE_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18WATCH_EVENT_TYPE_STARTED\x10\x01\x12\x1b\n" +
@@ -3449,139 +3513,141 @@ func file_vm_guestpb_guest_proto_rawDescGZIP() []byte {
 	return file_vm_guestpb_guest_proto_rawDescData
 }
 
-var file_vm_guestpb_guest_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_vm_guestpb_guest_proto_enumTypes = make([]protoimpl.EnumInfo, 5)
 var file_vm_guestpb_guest_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_vm_guestpb_guest_proto_goTypes = []any{
 	(ExitReason)(0),               // 0: paddock.guest.v1.ExitReason
 	(FileType)(0),                 // 1: paddock.guest.v1.FileType
-	(WatchEventType)(0),           // 2: paddock.guest.v1.WatchEventType
-	(Cause)(0),                    // 3: paddock.guest.v1.Cause
-	(*StatusRequest)(nil),         // 4: paddock.guest.v1.StatusRequest
-	(*StatusResponse)(nil),        // 5: paddock.guest.v1.StatusResponse
-	(*PrepareRequest)(nil),        // 6: paddock.guest.v1.PrepareRequest
-	(*Defaults)(nil),              // 7: paddock.guest.v1.Defaults
-	(*Environment)(nil),           // 8: paddock.guest.v1.Environment
-	(*PrepareResponse)(nil),       // 9: paddock.guest.v1.PrepareResponse
-	(*SyncRequest)(nil),           // 10: paddock.guest.v1.SyncRequest
-	(*SyncResponse)(nil),          // 11: paddock.guest.v1.SyncResponse
-	(*MetricsRequest)(nil),        // 12: paddock.guest.v1.MetricsRequest
-	(*MetricsResponse)(nil),       // 13: paddock.guest.v1.MetricsResponse
-	(*Sample)(nil),                // 14: paddock.guest.v1.Sample
-	(*StartRequest)(nil),          // 15: paddock.guest.v1.StartRequest
-	(*PtySize)(nil),               // 16: paddock.guest.v1.PtySize
-	(*StartResponse)(nil),         // 17: paddock.guest.v1.StartResponse
-	(*AttachRequest)(nil),         // 18: paddock.guest.v1.AttachRequest
-	(*Event)(nil),                 // 19: paddock.guest.v1.Event
-	(*Started)(nil),               // 20: paddock.guest.v1.Started
-	(*Gap)(nil),                   // 21: paddock.guest.v1.Gap
-	(*Keepalive)(nil),             // 22: paddock.guest.v1.Keepalive
-	(*Exit)(nil),                  // 23: paddock.guest.v1.Exit
-	(*InputRequest)(nil),          // 24: paddock.guest.v1.InputRequest
-	(*InputResponse)(nil),         // 25: paddock.guest.v1.InputResponse
-	(*SignalRequest)(nil),         // 26: paddock.guest.v1.SignalRequest
-	(*SignalResponse)(nil),        // 27: paddock.guest.v1.SignalResponse
-	(*KillRequest)(nil),           // 28: paddock.guest.v1.KillRequest
-	(*KillResponse)(nil),          // 29: paddock.guest.v1.KillResponse
-	(*ResizeRequest)(nil),         // 30: paddock.guest.v1.ResizeRequest
-	(*ResizeResponse)(nil),        // 31: paddock.guest.v1.ResizeResponse
-	(*ListProcessesRequest)(nil),  // 32: paddock.guest.v1.ListProcessesRequest
-	(*ListProcessesResponse)(nil), // 33: paddock.guest.v1.ListProcessesResponse
-	(*GetProcessRequest)(nil),     // 34: paddock.guest.v1.GetProcessRequest
-	(*Process)(nil),               // 35: paddock.guest.v1.Process
-	(*Entry)(nil),                 // 36: paddock.guest.v1.Entry
-	(*StatRequest)(nil),           // 37: paddock.guest.v1.StatRequest
-	(*ListRequest)(nil),           // 38: paddock.guest.v1.ListRequest
-	(*ListResponse)(nil),          // 39: paddock.guest.v1.ListResponse
-	(*MakeDirRequest)(nil),        // 40: paddock.guest.v1.MakeDirRequest
-	(*MoveRequest)(nil),           // 41: paddock.guest.v1.MoveRequest
-	(*RemoveRequest)(nil),         // 42: paddock.guest.v1.RemoveRequest
-	(*RemoveResponse)(nil),        // 43: paddock.guest.v1.RemoveResponse
-	(*WatchRequest)(nil),          // 44: paddock.guest.v1.WatchRequest
-	(*Watcher)(nil),               // 45: paddock.guest.v1.Watcher
-	(*PollWatcherResponse)(nil),   // 46: paddock.guest.v1.PollWatcherResponse
-	(*RemoveWatcherResponse)(nil), // 47: paddock.guest.v1.RemoveWatcherResponse
-	(*WatchEvent)(nil),            // 48: paddock.guest.v1.WatchEvent
-	(*ErrorDetail)(nil),           // 49: paddock.guest.v1.ErrorDetail
-	(*FileError)(nil),             // 50: paddock.guest.v1.FileError
-	nil,                           // 51: paddock.guest.v1.Environment.VarsEntry
-	nil,                           // 52: paddock.guest.v1.StartRequest.EnvEntry
-	nil,                           // 53: paddock.guest.v1.Process.EnvEntry
-	nil,                           // 54: paddock.guest.v1.Entry.AttributesEntry
+	(Upload)(0),                   // 2: paddock.guest.v1.Upload
+	(WatchEventType)(0),           // 3: paddock.guest.v1.WatchEventType
+	(Cause)(0),                    // 4: paddock.guest.v1.Cause
+	(*StatusRequest)(nil),         // 5: paddock.guest.v1.StatusRequest
+	(*StatusResponse)(nil),        // 6: paddock.guest.v1.StatusResponse
+	(*PrepareRequest)(nil),        // 7: paddock.guest.v1.PrepareRequest
+	(*Defaults)(nil),              // 8: paddock.guest.v1.Defaults
+	(*Environment)(nil),           // 9: paddock.guest.v1.Environment
+	(*PrepareResponse)(nil),       // 10: paddock.guest.v1.PrepareResponse
+	(*SyncRequest)(nil),           // 11: paddock.guest.v1.SyncRequest
+	(*SyncResponse)(nil),          // 12: paddock.guest.v1.SyncResponse
+	(*MetricsRequest)(nil),        // 13: paddock.guest.v1.MetricsRequest
+	(*MetricsResponse)(nil),       // 14: paddock.guest.v1.MetricsResponse
+	(*Sample)(nil),                // 15: paddock.guest.v1.Sample
+	(*StartRequest)(nil),          // 16: paddock.guest.v1.StartRequest
+	(*PtySize)(nil),               // 17: paddock.guest.v1.PtySize
+	(*StartResponse)(nil),         // 18: paddock.guest.v1.StartResponse
+	(*AttachRequest)(nil),         // 19: paddock.guest.v1.AttachRequest
+	(*Event)(nil),                 // 20: paddock.guest.v1.Event
+	(*Started)(nil),               // 21: paddock.guest.v1.Started
+	(*Gap)(nil),                   // 22: paddock.guest.v1.Gap
+	(*Keepalive)(nil),             // 23: paddock.guest.v1.Keepalive
+	(*Exit)(nil),                  // 24: paddock.guest.v1.Exit
+	(*InputRequest)(nil),          // 25: paddock.guest.v1.InputRequest
+	(*InputResponse)(nil),         // 26: paddock.guest.v1.InputResponse
+	(*SignalRequest)(nil),         // 27: paddock.guest.v1.SignalRequest
+	(*SignalResponse)(nil),        // 28: paddock.guest.v1.SignalResponse
+	(*KillRequest)(nil),           // 29: paddock.guest.v1.KillRequest
+	(*KillResponse)(nil),          // 30: paddock.guest.v1.KillResponse
+	(*ResizeRequest)(nil),         // 31: paddock.guest.v1.ResizeRequest
+	(*ResizeResponse)(nil),        // 32: paddock.guest.v1.ResizeResponse
+	(*ListProcessesRequest)(nil),  // 33: paddock.guest.v1.ListProcessesRequest
+	(*ListProcessesResponse)(nil), // 34: paddock.guest.v1.ListProcessesResponse
+	(*GetProcessRequest)(nil),     // 35: paddock.guest.v1.GetProcessRequest
+	(*Process)(nil),               // 36: paddock.guest.v1.Process
+	(*Entry)(nil),                 // 37: paddock.guest.v1.Entry
+	(*StatRequest)(nil),           // 38: paddock.guest.v1.StatRequest
+	(*ListRequest)(nil),           // 39: paddock.guest.v1.ListRequest
+	(*ListResponse)(nil),          // 40: paddock.guest.v1.ListResponse
+	(*MakeDirRequest)(nil),        // 41: paddock.guest.v1.MakeDirRequest
+	(*MoveRequest)(nil),           // 42: paddock.guest.v1.MoveRequest
+	(*RemoveRequest)(nil),         // 43: paddock.guest.v1.RemoveRequest
+	(*RemoveResponse)(nil),        // 44: paddock.guest.v1.RemoveResponse
+	(*WatchRequest)(nil),          // 45: paddock.guest.v1.WatchRequest
+	(*Watcher)(nil),               // 46: paddock.guest.v1.Watcher
+	(*PollWatcherResponse)(nil),   // 47: paddock.guest.v1.PollWatcherResponse
+	(*RemoveWatcherResponse)(nil), // 48: paddock.guest.v1.RemoveWatcherResponse
+	(*WatchEvent)(nil),            // 49: paddock.guest.v1.WatchEvent
+	(*ErrorDetail)(nil),           // 50: paddock.guest.v1.ErrorDetail
+	(*FileError)(nil),             // 51: paddock.guest.v1.FileError
+	nil,                           // 52: paddock.guest.v1.Environment.VarsEntry
+	nil,                           // 53: paddock.guest.v1.StartRequest.EnvEntry
+	nil,                           // 54: paddock.guest.v1.Process.EnvEntry
+	nil,                           // 55: paddock.guest.v1.Entry.AttributesEntry
 }
 var file_vm_guestpb_guest_proto_depIdxs = []int32{
-	8,  // 0: paddock.guest.v1.PrepareRequest.env:type_name -> paddock.guest.v1.Environment
-	7,  // 1: paddock.guest.v1.PrepareRequest.defaults:type_name -> paddock.guest.v1.Defaults
-	51, // 2: paddock.guest.v1.Environment.vars:type_name -> paddock.guest.v1.Environment.VarsEntry
-	14, // 3: paddock.guest.v1.MetricsResponse.samples:type_name -> paddock.guest.v1.Sample
-	52, // 4: paddock.guest.v1.StartRequest.env:type_name -> paddock.guest.v1.StartRequest.EnvEntry
-	16, // 5: paddock.guest.v1.StartRequest.pty:type_name -> paddock.guest.v1.PtySize
-	20, // 6: paddock.guest.v1.Event.started:type_name -> paddock.guest.v1.Started
-	21, // 7: paddock.guest.v1.Event.gap:type_name -> paddock.guest.v1.Gap
-	23, // 8: paddock.guest.v1.Event.exit:type_name -> paddock.guest.v1.Exit
-	22, // 9: paddock.guest.v1.Event.keepalive:type_name -> paddock.guest.v1.Keepalive
+	9,  // 0: paddock.guest.v1.PrepareRequest.env:type_name -> paddock.guest.v1.Environment
+	8,  // 1: paddock.guest.v1.PrepareRequest.defaults:type_name -> paddock.guest.v1.Defaults
+	52, // 2: paddock.guest.v1.Environment.vars:type_name -> paddock.guest.v1.Environment.VarsEntry
+	15, // 3: paddock.guest.v1.MetricsResponse.samples:type_name -> paddock.guest.v1.Sample
+	53, // 4: paddock.guest.v1.StartRequest.env:type_name -> paddock.guest.v1.StartRequest.EnvEntry
+	17, // 5: paddock.guest.v1.StartRequest.pty:type_name -> paddock.guest.v1.PtySize
+	21, // 6: paddock.guest.v1.Event.started:type_name -> paddock.guest.v1.Started
+	22, // 7: paddock.guest.v1.Event.gap:type_name -> paddock.guest.v1.Gap
+	24, // 8: paddock.guest.v1.Event.exit:type_name -> paddock.guest.v1.Exit
+	23, // 9: paddock.guest.v1.Event.keepalive:type_name -> paddock.guest.v1.Keepalive
 	0,  // 10: paddock.guest.v1.Exit.reason:type_name -> paddock.guest.v1.ExitReason
-	16, // 11: paddock.guest.v1.ResizeRequest.size:type_name -> paddock.guest.v1.PtySize
-	35, // 12: paddock.guest.v1.ListProcessesResponse.processes:type_name -> paddock.guest.v1.Process
-	53, // 13: paddock.guest.v1.Process.env:type_name -> paddock.guest.v1.Process.EnvEntry
-	23, // 14: paddock.guest.v1.Process.exit:type_name -> paddock.guest.v1.Exit
+	17, // 11: paddock.guest.v1.ResizeRequest.size:type_name -> paddock.guest.v1.PtySize
+	36, // 12: paddock.guest.v1.ListProcessesResponse.processes:type_name -> paddock.guest.v1.Process
+	54, // 13: paddock.guest.v1.Process.env:type_name -> paddock.guest.v1.Process.EnvEntry
+	24, // 14: paddock.guest.v1.Process.exit:type_name -> paddock.guest.v1.Exit
 	1,  // 15: paddock.guest.v1.Entry.type:type_name -> paddock.guest.v1.FileType
 	1,  // 16: paddock.guest.v1.Entry.target_type:type_name -> paddock.guest.v1.FileType
-	54, // 17: paddock.guest.v1.Entry.attributes:type_name -> paddock.guest.v1.Entry.AttributesEntry
-	36, // 18: paddock.guest.v1.ListResponse.entries:type_name -> paddock.guest.v1.Entry
-	48, // 19: paddock.guest.v1.PollWatcherResponse.events:type_name -> paddock.guest.v1.WatchEvent
-	2,  // 20: paddock.guest.v1.WatchEvent.type:type_name -> paddock.guest.v1.WatchEventType
-	36, // 21: paddock.guest.v1.WatchEvent.entry:type_name -> paddock.guest.v1.Entry
-	3,  // 22: paddock.guest.v1.ErrorDetail.cause:type_name -> paddock.guest.v1.Cause
-	3,  // 23: paddock.guest.v1.FileError.cause:type_name -> paddock.guest.v1.Cause
-	4,  // 24: paddock.guest.v1.Guest.Status:input_type -> paddock.guest.v1.StatusRequest
-	6,  // 25: paddock.guest.v1.Guest.Prepare:input_type -> paddock.guest.v1.PrepareRequest
-	10, // 26: paddock.guest.v1.Guest.Sync:input_type -> paddock.guest.v1.SyncRequest
-	12, // 27: paddock.guest.v1.Guest.Metrics:input_type -> paddock.guest.v1.MetricsRequest
-	15, // 28: paddock.guest.v1.Guest.Start:input_type -> paddock.guest.v1.StartRequest
-	15, // 29: paddock.guest.v1.Guest.Run:input_type -> paddock.guest.v1.StartRequest
-	18, // 30: paddock.guest.v1.Guest.Attach:input_type -> paddock.guest.v1.AttachRequest
-	24, // 31: paddock.guest.v1.Guest.Input:input_type -> paddock.guest.v1.InputRequest
-	26, // 32: paddock.guest.v1.Guest.Signal:input_type -> paddock.guest.v1.SignalRequest
-	28, // 33: paddock.guest.v1.Guest.Kill:input_type -> paddock.guest.v1.KillRequest
-	30, // 34: paddock.guest.v1.Guest.Resize:input_type -> paddock.guest.v1.ResizeRequest
-	32, // 35: paddock.guest.v1.Guest.ListProcesses:input_type -> paddock.guest.v1.ListProcessesRequest
-	34, // 36: paddock.guest.v1.Guest.GetProcess:input_type -> paddock.guest.v1.GetProcessRequest
-	37, // 37: paddock.guest.v1.Guest.Stat:input_type -> paddock.guest.v1.StatRequest
-	38, // 38: paddock.guest.v1.Guest.List:input_type -> paddock.guest.v1.ListRequest
-	40, // 39: paddock.guest.v1.Guest.MakeDir:input_type -> paddock.guest.v1.MakeDirRequest
-	41, // 40: paddock.guest.v1.Guest.Move:input_type -> paddock.guest.v1.MoveRequest
-	42, // 41: paddock.guest.v1.Guest.Remove:input_type -> paddock.guest.v1.RemoveRequest
-	44, // 42: paddock.guest.v1.Guest.Watch:input_type -> paddock.guest.v1.WatchRequest
-	44, // 43: paddock.guest.v1.Guest.CreateWatcher:input_type -> paddock.guest.v1.WatchRequest
-	45, // 44: paddock.guest.v1.Guest.PollWatcher:input_type -> paddock.guest.v1.Watcher
-	45, // 45: paddock.guest.v1.Guest.RemoveWatcher:input_type -> paddock.guest.v1.Watcher
-	5,  // 46: paddock.guest.v1.Guest.Status:output_type -> paddock.guest.v1.StatusResponse
-	9,  // 47: paddock.guest.v1.Guest.Prepare:output_type -> paddock.guest.v1.PrepareResponse
-	11, // 48: paddock.guest.v1.Guest.Sync:output_type -> paddock.guest.v1.SyncResponse
-	13, // 49: paddock.guest.v1.Guest.Metrics:output_type -> paddock.guest.v1.MetricsResponse
-	17, // 50: paddock.guest.v1.Guest.Start:output_type -> paddock.guest.v1.StartResponse
-	19, // 51: paddock.guest.v1.Guest.Run:output_type -> paddock.guest.v1.Event
-	19, // 52: paddock.guest.v1.Guest.Attach:output_type -> paddock.guest.v1.Event
-	25, // 53: paddock.guest.v1.Guest.Input:output_type -> paddock.guest.v1.InputResponse
-	27, // 54: paddock.guest.v1.Guest.Signal:output_type -> paddock.guest.v1.SignalResponse
-	29, // 55: paddock.guest.v1.Guest.Kill:output_type -> paddock.guest.v1.KillResponse
-	31, // 56: paddock.guest.v1.Guest.Resize:output_type -> paddock.guest.v1.ResizeResponse
-	33, // 57: paddock.guest.v1.Guest.ListProcesses:output_type -> paddock.guest.v1.ListProcessesResponse
-	35, // 58: paddock.guest.v1.Guest.GetProcess:output_type -> paddock.guest.v1.Process
-	36, // 59: paddock.guest.v1.Guest.Stat:output_type -> paddock.guest.v1.Entry
-	39, // 60: paddock.guest.v1.Guest.List:output_type -> paddock.guest.v1.ListResponse
-	36, // 61: paddock.guest.v1.Guest.MakeDir:output_type -> paddock.guest.v1.Entry
-	36, // 62: paddock.guest.v1.Guest.Move:output_type -> paddock.guest.v1.Entry
-	43, // 63: paddock.guest.v1.Guest.Remove:output_type -> paddock.guest.v1.RemoveResponse
-	48, // 64: paddock.guest.v1.Guest.Watch:output_type -> paddock.guest.v1.WatchEvent
-	45, // 65: paddock.guest.v1.Guest.CreateWatcher:output_type -> paddock.guest.v1.Watcher
-	46, // 66: paddock.guest.v1.Guest.PollWatcher:output_type -> paddock.guest.v1.PollWatcherResponse
-	47, // 67: paddock.guest.v1.Guest.RemoveWatcher:output_type -> paddock.guest.v1.RemoveWatcherResponse
-	46, // [46:68] is the sub-list for method output_type
-	24, // [24:46] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	55, // 17: paddock.guest.v1.Entry.attributes:type_name -> paddock.guest.v1.Entry.AttributesEntry
+	37, // 18: paddock.guest.v1.ListResponse.entries:type_name -> paddock.guest.v1.Entry
+	49, // 19: paddock.guest.v1.PollWatcherResponse.events:type_name -> paddock.guest.v1.WatchEvent
+	3,  // 20: paddock.guest.v1.WatchEvent.type:type_name -> paddock.guest.v1.WatchEventType
+	37, // 21: paddock.guest.v1.WatchEvent.entry:type_name -> paddock.guest.v1.Entry
+	2,  // 22: paddock.guest.v1.WatchEvent.upload:type_name -> paddock.guest.v1.Upload
+	4,  // 23: paddock.guest.v1.ErrorDetail.cause:type_name -> paddock.guest.v1.Cause
+	4,  // 24: paddock.guest.v1.FileError.cause:type_name -> paddock.guest.v1.Cause
+	5,  // 25: paddock.guest.v1.Guest.Status:input_type -> paddock.guest.v1.StatusRequest
+	7,  // 26: paddock.guest.v1.Guest.Prepare:input_type -> paddock.guest.v1.PrepareRequest
+	11, // 27: paddock.guest.v1.Guest.Sync:input_type -> paddock.guest.v1.SyncRequest
+	13, // 28: paddock.guest.v1.Guest.Metrics:input_type -> paddock.guest.v1.MetricsRequest
+	16, // 29: paddock.guest.v1.Guest.Start:input_type -> paddock.guest.v1.StartRequest
+	16, // 30: paddock.guest.v1.Guest.Run:input_type -> paddock.guest.v1.StartRequest
+	19, // 31: paddock.guest.v1.Guest.Attach:input_type -> paddock.guest.v1.AttachRequest
+	25, // 32: paddock.guest.v1.Guest.Input:input_type -> paddock.guest.v1.InputRequest
+	27, // 33: paddock.guest.v1.Guest.Signal:input_type -> paddock.guest.v1.SignalRequest
+	29, // 34: paddock.guest.v1.Guest.Kill:input_type -> paddock.guest.v1.KillRequest
+	31, // 35: paddock.guest.v1.Guest.Resize:input_type -> paddock.guest.v1.ResizeRequest
+	33, // 36: paddock.guest.v1.Guest.ListProcesses:input_type -> paddock.guest.v1.ListProcessesRequest
+	35, // 37: paddock.guest.v1.Guest.GetProcess:input_type -> paddock.guest.v1.GetProcessRequest
+	38, // 38: paddock.guest.v1.Guest.Stat:input_type -> paddock.guest.v1.StatRequest
+	39, // 39: paddock.guest.v1.Guest.List:input_type -> paddock.guest.v1.ListRequest
+	41, // 40: paddock.guest.v1.Guest.MakeDir:input_type -> paddock.guest.v1.MakeDirRequest
+	42, // 41: paddock.guest.v1.Guest.Move:input_type -> paddock.guest.v1.MoveRequest
+	43, // 42: paddock.guest.v1.Guest.Remove:input_type -> paddock.guest.v1.RemoveRequest
+	45, // 43: paddock.guest.v1.Guest.Watch:input_type -> paddock.guest.v1.WatchRequest
+	45, // 44: paddock.guest.v1.Guest.CreateWatcher:input_type -> paddock.guest.v1.WatchRequest
+	46, // 45: paddock.guest.v1.Guest.PollWatcher:input_type -> paddock.guest.v1.Watcher
+	46, // 46: paddock.guest.v1.Guest.RemoveWatcher:input_type -> paddock.guest.v1.Watcher
+	6,  // 47: paddock.guest.v1.Guest.Status:output_type -> paddock.guest.v1.StatusResponse
+	10, // 48: paddock.guest.v1.Guest.Prepare:output_type -> paddock.guest.v1.PrepareResponse
+	12, // 49: paddock.guest.v1.Guest.Sync:output_type -> paddock.guest.v1.SyncResponse
+	14, // 50: paddock.guest.v1.Guest.Metrics:output_type -> paddock.guest.v1.MetricsResponse
+	18, // 51: paddock.guest.v1.Guest.Start:output_type -> paddock.guest.v1.StartResponse
+	20, // 52: paddock.guest.v1.Guest.Run:output_type -> paddock.guest.v1.Event
+	20, // 53: paddock.guest.v1.Guest.Attach:output_type -> paddock.guest.v1.Event
+	26, // 54: paddock.guest.v1.Guest.Input:output_type -> paddock.guest.v1.InputResponse
+	28, // 55: paddock.guest.v1.Guest.Signal:output_type -> paddock.guest.v1.SignalResponse
+	30, // 56: paddock.guest.v1.Guest.Kill:output_type -> paddock.guest.v1.KillResponse
+	32, // 57: paddock.guest.v1.Guest.Resize:output_type -> paddock.guest.v1.ResizeResponse
+	34, // 58: paddock.guest.v1.Guest.ListProcesses:output_type -> paddock.guest.v1.ListProcessesResponse
+	36, // 59: paddock.guest.v1.Guest.GetProcess:output_type -> paddock.guest.v1.Process
+	37, // 60: paddock.guest.v1.Guest.Stat:output_type -> paddock.guest.v1.Entry
+	40, // 61: paddock.guest.v1.Guest.List:output_type -> paddock.guest.v1.ListResponse
+	37, // 62: paddock.guest.v1.Guest.MakeDir:output_type -> paddock.guest.v1.Entry
+	37, // 63: paddock.guest.v1.Guest.Move:output_type -> paddock.guest.v1.Entry
+	44, // 64: paddock.guest.v1.Guest.Remove:output_type -> paddock.guest.v1.RemoveResponse
+	49, // 65: paddock.guest.v1.Guest.Watch:output_type -> paddock.guest.v1.WatchEvent
+	46, // 66: paddock.guest.v1.Guest.CreateWatcher:output_type -> paddock.guest.v1.Watcher
+	47, // 67: paddock.guest.v1.Guest.PollWatcher:output_type -> paddock.guest.v1.PollWatcherResponse
+	48, // 68: paddock.guest.v1.Guest.RemoveWatcher:output_type -> paddock.guest.v1.RemoveWatcherResponse
+	47, // [47:69] is the sub-list for method output_type
+	25, // [25:47] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_vm_guestpb_guest_proto_init() }
@@ -3602,7 +3668,7 @@ func file_vm_guestpb_guest_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_vm_guestpb_guest_proto_rawDesc), len(file_vm_guestpb_guest_proto_rawDesc)),
-			NumEnums:      4,
+			NumEnums:      5,
 			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   1,

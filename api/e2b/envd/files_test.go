@@ -177,6 +177,19 @@ func TestBothKindsOfWatch(t *testing.T) {
 	r.onPath("CreateWatcher", "file").is(http.StatusBadRequest, "invalid_argument")
 }
 
+func TestAnUploadLooksLikeAWriteInPlace(t *testing.T) {
+	r := newRig(t)
+	watch := r.stream(filesystemService+"WatchDir", `{"path": "."}`)
+	watch.until("start")
+	r.upload("?path=a", bytesType, "new").is(http.StatusOK)
+	r.upload("?path=a", bytesType, "again").is(http.StatusOK)
+	r.onPath("Remove", "a").is(http.StatusOK)
+	for _, kind := range []string{"CREATE", "CHMOD", "WRITE", "WRITE", "REMOVE"} {
+		message, _ := watch.next()
+		r.Equal(message, `{"filesystem":{"name":"a","type":"EVENT_TYPE_`+kind+`"}}`)
+	}
+}
+
 func FuzzParseRange(f *testing.F) {
 	for _, seed := range []string{"bytes=0-0", "bytes=-1", "bytes=999999999999999999-", "bytes=9-1", "bytes=-"} {
 		f.Add(seed)

@@ -42,15 +42,26 @@ var changeTypes = map[guestpb.WatchEventType]string{
 	guestpb.WatchEventType_WATCH_EVENT_TYPE_CHMOD:  "EVENT_TYPE_CHMOD",
 }
 
-// changeOf returns nil for an event that is no change. The SDKs have no event for an overflow, so that is a failure.
-func changeOf(event *guestpb.WatchEvent) (*change, error) {
-	if event.GetType() == guestpb.WatchEventType_WATCH_EVENT_TYPE_OVERFLOW {
+// changesOf returns what an event is to the SDKs. They have no event for an overflow, so that is a failure.
+// The agent uploads by a rename, and they expect what a write in place does: a new file is
+// made, given its mode and written, and an old one is only written.
+func changesOf(event *guestpb.WatchEvent) (changes []*change, err error) {
+	kinds := []guestpb.WatchEventType{event.GetType()}
+	created := event.GetType() == guestpb.WatchEventType_WATCH_EVENT_TYPE_CREATE
+	switch {
+	case event.GetType() == guestpb.WatchEventType_WATCH_EVENT_TYPE_OVERFLOW:
 		return nil, fault.New(fault.Conflict, codeEventsLost, "the folder changed faster than its events were read, and some are lost; list it again")
+	case created && event.GetUpload() == guestpb.Upload_UPLOAD_REPLACEMENT:
+		return nil, nil
+	case created && event.GetUpload() == guestpb.Upload_UPLOAD_NEW:
+		kinds = append(kinds, guestpb.WatchEventType_WATCH_EVENT_TYPE_CHMOD)
 	}
-	if kind, ok := changeTypes[event.GetType()]; ok {
-		return &change{cmp.Or(event.GetName(), "."), kind, entryOf(event.GetEntry())}, nil
+	for _, kind := range kinds {
+		if name, ok := changeTypes[kind]; ok {
+			changes = append(changes, &change{cmp.Or(event.GetName(), "."), name, entryOf(event.GetEntry())})
+		}
 	}
-	return nil, nil
+	return changes, nil
 }
 
 func (f *front) watch(ctx context.Context, e *exchange, in *watchRequest, send func(watchMessage) error) error {
@@ -59,21 +70,27 @@ func (f *front) watch(ctx context.Context, e *exchange, in *watchRequest, send f
 		return err
 	}
 	defer events.Close()
-	for err = send(watchMessage{Start: &empty{}}); err == nil; {
-		var event *guestpb.WatchEvent
-		if event, err = events.Next(); err == io.EOF {
+	if err := send(watchMessage{Start: &empty{}}); err != nil {
+		return err
+	}
+	for {
+		event, err := events.Next()
+		switch {
+		case err == io.EOF:
 			return nil
-		} else if fault.Is(err, fault.Guest) {
+		case fault.Is(err, fault.Guest):
 			return cmp.Or(f.Access.CheckRunning(ctx, e.target), err)
-		} else if err != nil {
+		case err != nil:
 			return err
 		}
-		var changed *change
-		if changed, err = changeOf(event); changed != nil {
-			err = send(watchMessage{Change: changed})
+		changes, err := changesOf(event)
+		for i := 0; err == nil && i < len(changes); i++ {
+			err = send(watchMessage{Change: changes[i]})
+		}
+		if err != nil {
+			return err
 		}
 	}
-	return err
 }
 
 type watcher struct {
@@ -85,18 +102,18 @@ func (f *front) createWatcher(ctx context.Context, e *exchange, in *watchRequest
 	return created, err
 }
 
-type changes struct {
+type polled struct {
 	Events []*change `json:"events,omitempty"`
 }
 
-func (f *front) pollWatcher(ctx context.Context, e *exchange, in *watcher) (all changes, err error) {
+func (f *front) pollWatcher(ctx context.Context, e *exchange, in *watcher) (all polled, err error) {
 	events, err := f.Access.PollWatcher(ctx, e.target, in.ID)
 	for _, event := range events {
-		if changed, err := changeOf(event); err != nil {
-			return changes{}, err
-		} else if changed != nil {
-			all.Events = append(all.Events, changed)
+		changes, err := changesOf(event)
+		if err != nil {
+			return polled{}, err
 		}
+		all.Events = append(all.Events, changes...)
 	}
 	return all, err
 }

@@ -40,7 +40,7 @@ type watch struct {
 	send      func(*guestpb.WatchEvent) error
 	notifier  *fsnotify.Watcher
 	folders   map[string]struct{}
-	uploaded  bool // the last event moved an upload's temporary file
+	uploaded  guestpb.Upload // the last event moved an upload's temporary file
 }
 
 // Watch sends the changes in a folder, until ctx ends, send fails or the folder
@@ -104,16 +104,19 @@ func (w *watch) recoverFromOverflow() error {
 func (w *watch) handle(event fsnotify.Event) error {
 	path := filepath.Clean(event.Name)
 	// An upload shows as a create and a write of the file that it becomes.
-	uploaded := w.uploaded
-	if w.uploaded = isUpload(path) && event.Has(fsnotify.Rename); isUpload(path) {
+	var upload guestpb.Upload
+	if event.Has(fsnotify.Create) {
+		upload = w.uploaded
+	}
+	if w.uploaded = finishedUpload(event); isUpload(path) {
 		return nil
 	}
-	if uploaded && event.Has(fsnotify.Create) {
+	if upload != guestpb.Upload_UPLOAD_UNSPECIFIED {
 		event.Op |= fsnotify.Write
 	}
 	for _, t := range watchEventTypes {
 		if event.Has(t.op) {
-			if err := w.reportAsUser(t.kind, path); err != nil {
+			if err := w.reportAsUser(&guestpb.WatchEvent{Type: t.kind, Upload: upload}, path); err != nil {
 				return err
 			}
 		}
@@ -130,21 +133,39 @@ func (w *watch) handle(event fsnotify.Event) error {
 
 func isUpload(path string) bool { return strings.HasPrefix(filepath.Base(path), tempPrefix) }
 
-// reportAsUser is report for a caller that is not acting as the user already.
-func (w *watch) reportAsUser(kind guestpb.WatchEventType, path string) error {
-	if !w.entries {
-		return w.report(kind, path)
+func finishedUpload(event fsnotify.Event) guestpb.Upload {
+	switch {
+	case !isUpload(event.Name) || !event.Has(fsnotify.Rename):
+		return guestpb.Upload_UPLOAD_UNSPECIFIED
+	case strings.HasSuffix(event.Name, replacementSuffix):
+		return guestpb.Upload_UPLOAD_REPLACEMENT
+	default:
+		return guestpb.Upload_UPLOAD_NEW
 	}
-	return w.user.Act(func() error { return w.report(kind, path) })
+}
+
+// reportAsUser is report for a caller that is not acting as the user already.
+func (w *watch) reportAsUser(event *guestpb.WatchEvent, path string) error {
+	w.name(event, path)
+	if kind := event.GetType(); w.entries && kind != guestpb.WatchEventType_WATCH_EVENT_TYPE_REMOVE && kind != guestpb.WatchEventType_WATCH_EVENT_TYPE_RENAME {
+		_ = w.user.Act(func() (err error) { // the file may be gone already
+			event.Entry, err = w.describe(path)
+			return err
+		})
+	}
+	return w.send(event)
 }
 
 func (w *watch) report(kind guestpb.WatchEventType, path string) error {
-	name := strings.TrimPrefix(strings.TrimPrefix(path, w.path), "/")
-	event := &guestpb.WatchEvent{Type: kind, Path: guestpb.Text(path), Name: guestpb.Text(name)}
-	if w.entries && kind != guestpb.WatchEventType_WATCH_EVENT_TYPE_REMOVE && kind != guestpb.WatchEventType_WATCH_EVENT_TYPE_RENAME {
+	event := &guestpb.WatchEvent{Type: kind}
+	if w.name(event, path); w.entries && kind == guestpb.WatchEventType_WATCH_EVENT_TYPE_CREATE {
 		event.Entry, _ = w.describe(path) // it may be gone already
 	}
 	return w.send(event)
+}
+
+func (w *watch) name(event *guestpb.WatchEvent, path string) {
+	event.Path, event.Name = guestpb.Text(path), guestpb.Text(strings.TrimPrefix(strings.TrimPrefix(path, w.path), "/"))
 }
 
 // add watches a folder, and in a recursive watch those below it. With announce

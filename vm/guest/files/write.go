@@ -17,9 +17,11 @@ import (
 )
 
 const (
-	tempPrefix  = ".paddock-upload-"
-	maxSymlinks = 40
-	copyBytes   = 128 << 10
+	tempPrefix = ".paddock-upload-"
+	// replacementSuffix ends the name of an upload that will replace a file, which is how a watch can tell.
+	replacementSuffix = ".new"
+	maxSymlinks       = 40
+	copyBytes         = 128 << 10
 )
 
 var copyBuffers = sync.Pool{New: func() any { return new([copyBytes]byte) }}
@@ -87,6 +89,9 @@ func follow(link string) (string, error) {
 
 func replace(path string, old *unix.Stat_t, mode uint32, attributes []string, body io.Reader) error {
 	temp := filepath.Join(filepath.Dir(path), tempPrefix+rand.Text())
+	if old != nil {
+		temp += replacementSuffix
+	}
 	fd, err := unix.Open(temp, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return err
