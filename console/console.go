@@ -19,6 +19,7 @@ import (
 	"paddock/fleet/nodes"
 	"paddock/fleet/outbound"
 	"paddock/fleet/previews"
+	"paddock/fleet/survey"
 	"paddock/fleet/templates"
 	"paddock/tenants/audit"
 	"paddock/tenants/billing"
@@ -45,6 +46,7 @@ type Config struct {
 	Closing  *closing.Service
 
 	Fleet     *fleet.Service
+	Survey    *survey.Service
 	Access    *access.Service
 	Outbound  *outbound.Service
 	Builds    *builds.Service
@@ -90,7 +92,7 @@ func New(config Config, next http.Handler) (http.Handler, error) {
 	for _, r := range s.routes {
 		router.Method(r.method, r.path, s.serve(r))
 	}
-	missing := s.serve(&route{path: "other", handle: func(*visit) error { return fault.Missing("page") }})
+	missing := s.serve(&route{path: "other", handle: s.missing})
 	router.NotFound(missing)
 	router.MethodNotAllowed(missing)
 
@@ -104,6 +106,11 @@ func New(config Config, next http.Handler) (http.Handler, error) {
 			next.ServeHTTP(w, r)
 		}
 	}), nil
+}
+
+func (s *server) missing(v *visit) error {
+	v.who, _ = s.holder(v) // only for the navigation
+	return fault.Missing("page")
 }
 
 func (s *server) addRoutes() {
