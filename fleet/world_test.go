@@ -71,11 +71,11 @@ type taken struct {
 // faultyWorker obeys the protocol's rule for sequence numbers, and the world's script.
 type faultyWorker struct {
 	*world
-	node    id.Node
-	address string
-	down    bool
+	node      id.Node
+	address   string
+	down      bool
 	leaseless bool // its VMs can send nothing
-	guests  map[id.Sandbox]*guest
+	guests    map[id.Sandbox]*guest
 }
 
 type guest struct {

@@ -17,7 +17,7 @@ func newAdminCommand() *cobra.Command {
 	return newGroup("admin", "An operator's commands, which go straight to the database or the secret store",
 		newGroup("tenant", "Make, list and govern tenants", newTenantCreateCommand(), newTenantListCommand(), newTenantShowCommand(),
 			newTenantPlanCommand(), newTenantLimitsCommand(), newTenantFreezeCommand(), newTenantThawCommand(), newTenantDeleteCommand()),
-		newPlansCommand(), newAdminBillingCommand(), newOperatorCommand(), newMemberCommand(), newJoinTokenCommand())
+		newPlansCommand(), newAdminBillingCommand(), newOperatorCommand(), newMemberCommand(), newNodeCommand(), newRestoreCommand(), newJoinTokenCommand())
 }
 
 // withDirectory gives cmd the flags that find the database, and makes run its action.

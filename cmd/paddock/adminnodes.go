@@ -18,7 +18,9 @@ const drainPoll = 500 * time.Millisecond
 
 func newNodeCommand() *cobra.Command {
 	intend := func(intent nodes.Intent) func(*nodes.Registry, context.Context, id.Node) error {
-		return func(all *nodes.Registry, ctx context.Context, node id.Node) error { return all.SetIntent(ctx, node, intent) }
+		return func(all *nodes.Registry, ctx context.Context, node id.Node) error {
+			return all.SetIntent(ctx, node, intent)
+		}
 	}
 	return newGroup("node", "List, cordon, drain and revoke workers' hosts", newNodeListCommand(),
 		nodeAction("cordon", "Place no new sandbox on a node", intend(nodes.Cordoned)),

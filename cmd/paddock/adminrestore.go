@@ -17,5 +17,7 @@ func newRestoreCommand() *cobra.Command {
 	discard := finish.Flags().Bool("discard-unknown", false, "delete the VMs that the database does not know; can be repeated later")
 	return newGroup("restore", "Go back to a backup of the database",
 		withDatabase(begin, func(database *db.DB, _ []string) error { return roles.BeginRestore(begin.Context(), database) }),
-		withDatabase(finish, func(database *db.DB, _ []string) error { return roles.FinishRestore(finish.Context(), database, *discard) }))
+		withDatabase(finish, func(database *db.DB, _ []string) error {
+			return roles.FinishRestore(finish.Context(), database, *discard)
+		}))
 }

@@ -121,8 +121,17 @@ func (q *Queries) Events(ctx context.Context, tenantID id.Tenant) ([]MeterEvent,
 	return items, nil
 }
 
+const forgetDoubts = `-- name: ForgetDoubts :exec
+UPDATE meter_events SET doubt_since = NULL, doubt_until = NULL, identifier = identifier || '-r' WHERE tenant_id = $1
+`
+
+func (q *Queries) ForgetDoubts(ctx context.Context, tenantID id.Tenant) error {
+	_, err := q.db.Exec(ctx, forgetDoubts, tenantID)
+	return err
+}
+
 const getAccount = `-- name: GetAccount :one
-SELECT tenant_id, customer_id, subscription_id, plan, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure FROM stripe_accounts WHERE tenant_id = $1
+SELECT tenant_id, customer_id, subscription_id, plan, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure, realign_at, ahead FROM stripe_accounts WHERE tenant_id = $1
 `
 
 func (q *Queries) GetAccount(ctx context.Context, tenantID id.Tenant) (StripeAccount, error) {
@@ -140,6 +149,8 @@ func (q *Queries) GetAccount(ctx context.Context, tenantID id.Tenant) (StripeAcc
 		&i.DueAt,
 		&i.LeasedUntil,
 		&i.Failure,
+		&i.RealignAt,
+		&i.Ahead,
 	)
 	return i, err
 }
@@ -164,7 +175,7 @@ func (q *Queries) GetSpending(ctx context.Context, tenantID id.Tenant) (Spending
 }
 
 const lease = `-- name: Lease :one
-UPDATE stripe_accounts SET leased_until = $1 WHERE tenant_id = $2 AND leased_until <= $3 RETURNING tenant_id, customer_id, subscription_id, plan, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure
+UPDATE stripe_accounts SET leased_until = $1 WHERE tenant_id = $2 AND leased_until <= $3 RETURNING tenant_id, customer_id, subscription_id, plan, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure, realign_at, ahead
 `
 
 type LeaseParams struct {
@@ -188,12 +199,14 @@ func (q *Queries) Lease(ctx context.Context, arg LeaseParams) (StripeAccount, er
 		&i.DueAt,
 		&i.LeasedUntil,
 		&i.Failure,
+		&i.RealignAt,
+		&i.Ahead,
 	)
 	return i, err
 }
 
 const lockLease = `-- name: LockLease :one
-SELECT tenant_id, customer_id, subscription_id, plan, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure FROM stripe_accounts WHERE tenant_id = $1 AND leased_until = $2 FOR UPDATE
+SELECT tenant_id, customer_id, subscription_id, plan, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure, realign_at, ahead FROM stripe_accounts WHERE tenant_id = $1 AND leased_until = $2 FOR UPDATE
 `
 
 type LockLeaseParams struct {
@@ -216,6 +229,8 @@ func (q *Queries) LockLease(ctx context.Context, arg LockLeaseParams) (StripeAcc
 		&i.DueAt,
 		&i.LeasedUntil,
 		&i.Failure,
+		&i.RealignAt,
+		&i.Ahead,
 	)
 	return i, err
 }
@@ -330,6 +345,15 @@ func (q *Queries) Periods(ctx context.Context, tenantID id.Tenant) ([]BillingPer
 	return items, nil
 }
 
+const realignAll = `-- name: RealignAll :exec
+UPDATE stripe_accounts SET realign_at = $1, notices = notices + 1, leased_until = 'epoch'
+`
+
+func (q *Queries) RealignAll(ctx context.Context, realignAt *time.Time) error {
+	_, err := q.db.Exec(ctx, realignAll, realignAt)
+	return err
+}
+
 const refreshBy = `-- name: RefreshBy :exec
 UPDATE stripe_accounts SET refresh_at = least(refresh_at, $1), due_at = least(due_at, $1) WHERE tenant_id = $2
 `
@@ -341,6 +365,20 @@ type RefreshByParams struct {
 
 func (q *Queries) RefreshBy(ctx context.Context, arg RefreshByParams) error {
 	_, err := q.db.Exec(ctx, refreshBy, arg.At, arg.TenantID)
+	return err
+}
+
+const saveAhead = `-- name: SaveAhead :exec
+UPDATE stripe_accounts SET ahead = $2, realign_at = NULL WHERE tenant_id = $1
+`
+
+type SaveAheadParams struct {
+	TenantID id.Tenant
+	Ahead    []byte
+}
+
+func (q *Queries) SaveAhead(ctx context.Context, arg SaveAheadParams) error {
+	_, err := q.db.Exec(ctx, saveAhead, arg.TenantID, arg.Ahead)
 	return err
 }
 
@@ -474,6 +512,21 @@ func (q *Queries) SetCustomer(ctx context.Context, arg SetCustomerParams) (*stri
 	return customer_id, err
 }
 
+const setEventValue = `-- name: SetEventValue :exec
+UPDATE meter_events SET value = $3 WHERE tenant_id = $1 AND n = $2
+`
+
+type SetEventValueParams struct {
+	TenantID id.Tenant
+	N        int64
+	Value    int64
+}
+
+func (q *Queries) SetEventValue(ctx context.Context, arg SetEventValueParams) error {
+	_, err := q.db.Exec(ctx, setEventValue, arg.TenantID, arg.N, arg.Value)
+	return err
+}
+
 const setOverdue = `-- name: SetOverdue :execrows
 UPDATE spending SET overdue_since = $1 WHERE tenant_id = $2 AND (overdue_since IS NULL) <> ($1::timestamptz IS NULL)
 `
@@ -492,7 +545,7 @@ func (q *Queries) SetOverdue(ctx context.Context, arg SetOverdueParams) (int64, 
 }
 
 const subscribers = `-- name: Subscribers :many
-SELECT a.tenant_id, a.customer_id, a.subscription_id, a.plan, a.ending, a.notices, a.notices_seen, a.refresh_at, a.due_at, a.leased_until, a.failure FROM stripe_accounts a WHERE EXISTS (SELECT FROM billing_periods p WHERE p.tenant_id = a.tenant_id) ORDER BY a.tenant_id
+SELECT a.tenant_id, a.customer_id, a.subscription_id, a.plan, a.ending, a.notices, a.notices_seen, a.refresh_at, a.due_at, a.leased_until, a.failure, a.realign_at, a.ahead FROM stripe_accounts a WHERE EXISTS (SELECT FROM billing_periods p WHERE p.tenant_id = a.tenant_id) ORDER BY a.tenant_id
 `
 
 func (q *Queries) Subscribers(ctx context.Context) ([]StripeAccount, error) {
@@ -516,6 +569,8 @@ func (q *Queries) Subscribers(ctx context.Context) ([]StripeAccount, error) {
 			&i.DueAt,
 			&i.LeasedUntil,
 			&i.Failure,
+			&i.RealignAt,
+			&i.Ahead,
 		); err != nil {
 			return nil, err
 		}

@@ -54,4 +54,6 @@ type StripeAccount struct {
 	DueAt          time.Time
 	LeasedUntil    time.Time
 	Failure        string
+	RealignAt      *time.Time
+	Ahead          []byte
 }
