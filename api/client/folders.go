@@ -64,7 +64,7 @@ func (a *archiveReader) Read(data []byte) (int, error) {
 			a.zeros = 0
 		}
 	}
-	if err == io.EOF {
+	if err == io.EOF { //nolint:errorlint // the EOF of a cut connection is wrapped
 		var problem wire.Problem
 		text, _ := base64.StdEncoding.DecodeString(a.response.Trailer.Get(wire.ProblemTrailer))
 		if json.Unmarshal(text, &problem) == nil {

@@ -66,7 +66,7 @@ func (p *PortConn) Read(data []byte) (int, error) {
 			}
 		}
 		n, err := p.message.Read(data)
-		if err == io.EOF { //nolint:errorlint // the EOF of a cut connection is wrapped
+		if err == io.EOF {
 			p.message = nil
 		} else if err != nil {
 			return n, p.client.broken(err)

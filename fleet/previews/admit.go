@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"paddock/fleet"
 	"paddock/fleet/previews/internal/queries"
 	"paddock/secrets/signer"
 	"paddock/tenants"
@@ -32,12 +33,12 @@ type Site struct {
 	nonce string
 }
 
-// Locate finds a sandbox of any tenant, in one query. One that has failed or is deleted is missing.
+// Locate finds a sandbox of any tenant, in one query. One that has failed, is deleted or is a build's is missing.
 func (s *Service) Locate(ctx context.Context, sandbox id.Sandbox, port uint16) (Site, error) {
 	if !sandbox.Valid() {
 		return Site{}, fault.Missing("sandbox")
 	}
-	rows, err := queries.New(s.c.DB.System()).Locate(ctx, queries.LocateParams{ID: sandbox, Port: int32(port)})
+	rows, err := queries.New(s.c.DB.System()).Locate(ctx, queries.LocateParams{ID: sandbox, Port: int32(port), BuildLabel: fleet.BuildLabel})
 	if err != nil {
 		return Site{}, err
 	} else if len(rows) == 0 {

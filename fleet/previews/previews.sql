@@ -2,7 +2,7 @@
 -- One row for the sandbox, or one for each of the port's own setting and the sandbox-wide one.
 SELECT s.tenant_id, s.subject, p.port, p.public, p.public_until, p.rewrite_host, p.host_mask, p.nonce
 FROM sandboxes s LEFT JOIN previews p ON p.sandbox_id = s.id AND p.port IN (0, sqlc.arg(port)::integer)
-WHERE s.id = $1 AND s.state NOT IN ('failed', 'deleted');
+WHERE s.id = $1 AND s.state NOT IN ('failed', 'deleted') AND s.labels->>sqlc.arg(build_label)::text IS NULL;
 
 -- name: LockSandbox :one
 SELECT subject, state FROM sandboxes WHERE id = $1 FOR NO KEY UPDATE;

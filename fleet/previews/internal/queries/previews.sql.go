@@ -61,12 +61,13 @@ func (q *Queries) List(ctx context.Context, sandboxID id.Sandbox) ([]Preview, er
 const locate = `-- name: Locate :many
 SELECT s.tenant_id, s.subject, p.port, p.public, p.public_until, p.rewrite_host, p.host_mask, p.nonce
 FROM sandboxes s LEFT JOIN previews p ON p.sandbox_id = s.id AND p.port IN (0, $2::integer)
-WHERE s.id = $1 AND s.state NOT IN ('failed', 'deleted')
+WHERE s.id = $1 AND s.state NOT IN ('failed', 'deleted') AND s.labels->>$3::text IS NULL
 `
 
 type LocateParams struct {
-	ID   id.Sandbox
-	Port int32
+	ID         id.Sandbox
+	Port       int32
+	BuildLabel string
 }
 
 type LocateRow struct {
@@ -82,7 +83,7 @@ type LocateRow struct {
 
 // One row for the sandbox, or one for each of the port's own setting and the sandbox-wide one.
 func (q *Queries) Locate(ctx context.Context, arg LocateParams) ([]LocateRow, error) {
-	rows, err := q.db.Query(ctx, locate, arg.ID, arg.Port)
+	rows, err := q.db.Query(ctx, locate, arg.ID, arg.Port, arg.BuildLabel)
 	if err != nil {
 		return nil, err
 	}
