@@ -18,6 +18,8 @@ import (
 const (
 	keystrokeBytes    = 16 << 10
 	endOfTransmission = 0x04
+	// typeAhead is how many reads of Stdin wait for a socket, so that an error from it is noticed meanwhile.
+	typeAhead = 256
 )
 
 // Terminal is Attach over one WebSocket, for a process that has a terminal and a person who types.
@@ -27,7 +29,7 @@ const (
 func (c *Client) Terminal(ctx context.Context, sandbox, process string, stdio Stdio) (wire.Exit, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	t := &terminal{client: c, stdio: stdio, keys: make(chan []byte), retry: c.newRetrier(), end: cancel}
+	t := &terminal{client: c, stdio: stdio, keys: make(chan []byte, typeAhead), retry: c.newRetrier(), end: cancel}
 	if stdio.Stdin != nil {
 		go t.readKeys(ctx)
 	}

@@ -53,7 +53,7 @@ ends in /. gives only what it holds. A single file appears whole or not at all.`
 		defer skipped.report(cmd)
 		job := copying{files: c.Files(append(from, to...)[1], *user), options: client.FolderOptions{MaxBytes: *maxMiB << 20, OnSkip: skipped.add}}
 		if !*quiet && showsOnTerminal(cmd.ErrOrStderr()) && args[0] != "-" && args[1] != "-" {
-			bar := newTransferBar(cmd, path.Base(args[0]))
+			bar := &transferBar{out: cmd.ErrOrStderr(), name: path.Base(args[0])}
 			defer func() { bar.finish(err == nil) }()
 			job.files = job.files.WithMeter(bar)
 		}
