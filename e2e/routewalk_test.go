@@ -131,13 +131,13 @@ func (s routeStep) asOthers() {
 		reply := s.send(as, s.present, s.call, s.body)
 		switch {
 		case s.shared && as == s.sibling && reply.Status == http.StatusOK && strings.HasPrefix(s.call, http.MethodGet):
+		case (s.shared || s.reach == ownName) && as == s.sibling:
+			wantProblemReply(s.T, what, reply, http.StatusForbidden, "subject")
 		case s.reach == byID:
 			wantProblemReply(s.T, what, reply, http.StatusNotFound, "not_found")
 			if got, want := lastingPart(reply), s.restore.Replace(lastingPart(s.send(as, s.absent, s.call, s.body))); got != want {
 				s.Errorf("%s can tell that the object exists:\n%s\n%s", what, got, want)
 			}
-		case s.reach == ownName && as == s.sibling:
-			wantProblemReply(s.T, what, reply, http.StatusForbidden, "subject")
 		case reply.Status >= http.StatusMultipleChoices, s.reach == ownList && bytes.Contains(reply.Body, []byte(s.present.Replace(s.shows))):
 			s.Errorf("%s got %d %s", what, reply.Status, reply.Body)
 		}
