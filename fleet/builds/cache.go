@@ -90,6 +90,7 @@ func (a *attempt) advance(ctx context.Context, keys []string, work func(*guestcl
 	changed, err := work(guest.Agent)
 	next := a.at
 	if err == nil && changed {
+		warmUp(ctx, guest.Agent)
 		next, err = a.fleet.CaptureWorkshop(ctx, a.row.TenantID, a.workshop)
 	}
 	if err != nil {

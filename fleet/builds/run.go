@@ -54,6 +54,19 @@ func (a *attempt) run(ctx context.Context, agent *guestclient.Client, step actio
 	return nil
 }
 
+// warmUp brings the shell into the snapshot's page cache, from which a step may have driven it. The image need not have one.
+func warmUp(ctx context.Context, agent *guestclient.Client) {
+	ctx, cancel := context.WithTimeout(ctx, guestpb.KeepaliveInterval)
+	defer cancel()
+	events, err := agent.Run(ctx, &guestpb.StartRequest{Id: "warm-up-" + rand.Text(), Command: "echo ready", User: rootUser})
+	if err != nil {
+		return
+	}
+	defer events.Close()
+	for events.Receive() && events.Msg().GetExit() == nil { //nolint:revive // the output is of no use
+	}
+}
+
 const diskHint = "; the disk is full, so give the build a larger disk_mib"
 
 var exitHints = map[guestpb.ExitReason]string{
