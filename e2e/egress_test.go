@@ -87,6 +87,7 @@ func TestEgress(t *testing.T) {
 			t.Run("tenant", lab.testTenantRules)
 		})
 	})
+	t.Run("metering", lab.testMetering)
 	t.Run("sealed Vault", lab.testSealedVault)
 	t.Run("outages and the canary", lab.testOutages)
 	t.Run("what arrived", lab.testArrivals)

@@ -34,7 +34,7 @@ type Entry struct {
 // Append adds entries to the ledger, cut at each UTC hour, within a transaction of
 // the system role. Call it once in a transaction, last: it locks the tenants' hours.
 func Append(ctx context.Context, tx pgx.Tx, entries ...Entry) error {
-	var b batch
+	b := newBatch()
 	for _, entry := range entries {
 		if entry.To.Before(entry.From) {
 			return fmt.Errorf("usage cannot end at %s, before its start at %s", entry.To, entry.From)
@@ -50,12 +50,15 @@ func Append(ctx context.Context, tx pgx.Tx, entries ...Entry) error {
 type batch struct {
 	sources queries.AddSourcesParams
 	rows    queries.AddRowsParams
+	named   map[pgtype.UUID]bool // in sources
 }
+
+func newBatch() *batch { return &batch{named: map[pgtype.UUID]bool{}} }
 
 // key returns the hash that stands for a source in the ledger, and its labels as JSON.
 func (s Source) key() (pgtype.UUID, []byte) {
 	labels := encodeLabels(s.Labels)
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %s", s.Sandbox, s.Template, s.Subject, labels))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %s", s.Tenant, s.Sandbox, s.Template, s.Subject, labels))
 	return pgtype.UUID{Bytes: [16]byte(sum[:]), Valid: true}, labels
 }
 
@@ -70,6 +73,10 @@ func encodeLabels(labels map[string]string) []byte {
 // source returns the key of a source, which write then stores.
 func (b *batch) source(s Source) pgtype.UUID {
 	key, labels := s.key()
+	if b.named[key] {
+		return key
+	}
+	b.named[key] = true
 	p := &b.sources
 	p.Tenants, p.Sources, p.Subjects = append(p.Tenants, string(s.Tenant)), append(p.Sources, key), append(p.Subjects, s.Subject)
 	p.Sandboxes, p.Templates, p.Labels = append(p.Sandboxes, string(s.Sandbox)), append(p.Templates, s.Template), append(p.Labels, string(labels))

@@ -31,7 +31,7 @@ func MeterStorage(ctx context.Context, database *db.DB, now time.Time) error {
 	}
 	due, err := q.StorageDue(ctx, now)
 	for _, tenant := range due {
-		pass := storagePass{tenant: id.Tenant(tenant), seen: seen, now: now}
+		pass := storagePass{tenant: id.Tenant(tenant), seen: seen, now: now, ledger: newBatch()}
 		if failure := database.AsSystem(ctx, func(tx pgx.Tx) error { return pass.run(ctx, queries.New(tx)) }); failure != nil {
 			err = errors.Join(err, fmt.Errorf("storage of %s: %w", tenant, failure))
 		}
@@ -47,7 +47,7 @@ type storagePass struct {
 	tenant    id.Tenant
 	seen, now time.Time
 
-	ledger batch
+	ledger *batch
 	moved  queries.SetStorageMarksParams
 }
 
