@@ -982,7 +982,8 @@ type StartRequest struct {
 	ReaderGraceMs uint64 `protobuf:"varint,11,opt,name=reader_grace_ms,json=readerGraceMs,proto3" json:"reader_grace_ms,omitempty"`
 	// A free label, returned in Process: up to MaxIDBytes bytes.
 	Tag string `protobuf:"bytes,12,opt,name=tag,proto3" json:"tag,omitempty"`
-	// An argv that starts with /bin/bash gets the shell that a command would.
+	// An argv that starts with /bin/bash gets the shell that a command would. With
+	// "-l", "-c" and a script, the folders of a PATH that was given survive the profile.
 	AnyShell      bool `protobuf:"varint,13,opt,name=any_shell,json=anyShell,proto3" json:"any_shell,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -56,10 +56,24 @@ func newCommand(req *guestpb.StartRequest, user account.User, sandboxEnv map[str
 	if req.GetAnyShell() && c.argv[0] == "/bin/bash" {
 		c.program = shell()
 		c.argv = append([]string{c.program}, c.argv[1:]...)
+		if len(c.argv) == 4 && c.argv[1] == "-l" && c.argv[2] == "-c" {
+			c.argv[3] = restorePath(cmp.Or(req.GetEnv()["PATH"], sandboxEnv["PATH"])) + c.argv[3]
+		}
 		return c, nil
 	}
 	c.program, err = findProgram(c.argv[0], env["PATH"], cwd)
 	return c, err
+}
+
+// restorePath returns a statement that puts a PATH's own folders back in front after
+// /etc/profile, which in most images replaces it. What a profile adds stays.
+func restorePath(path string) string {
+	usual := filepath.SplitList(defaultPath)
+	own := slices.DeleteFunc(filepath.SplitList(path), func(folder string) bool { return folder == "" || slices.Contains(usual, folder) })
+	if len(own) == 0 {
+		return ""
+	}
+	return "PATH='" + strings.ReplaceAll(strings.Join(own, ":"), "'", `'\''`) + `':"$PATH"; `
 }
 
 func workingDir(cwd string, user account.User) (string, error) {

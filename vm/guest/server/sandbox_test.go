@@ -29,6 +29,18 @@ func TestDefaultUserAndFolder(t *testing.T) {
 	f.Equal(f.Shell("echo $(id -u) $PWD"), fmt.Sprint(userID, " ", f.home))
 }
 
+func TestAGivenPathSurvivesTheLoginProfile(t *testing.T) {
+	f := start(t)
+	f.Put(".profile", "PATH=/from/profile:/bin\n")
+	path := func(env map[string]string) string {
+		return f.Open(&guestpb.StartRequest{Argv: []string{"/bin/bash", "-l", "-c", `echo -n "$PATH"`}, AnyShell: true, Env: env}).Ends(0, exited).Stdout.String()
+	}
+	f.Equal(path(nil), "/from/profile:/bin")
+	f.Must(f.prepare(&guestpb.PrepareRequest{Env: &guestpb.Environment{Vars: map[string]string{"PATH": "/opt/venv/bin:/usr/bin:/bin"}}}))
+	f.Equal(path(nil), "/opt/venv/bin:/from/profile:/bin")
+	f.Equal(path(map[string]string{"PATH": "/it's $(odd):/usr/bin:/bin"}), "/it's $(odd):/from/profile:/bin")
+}
+
 func TestARunningProgramLearnsItsSandboxBeforePrepareReturns(t *testing.T) {
 	f := start(t)
 	defer f.Open(&guestpb.StartRequest{Command: "exec sleep 600"}).Kill()
