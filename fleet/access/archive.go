@@ -32,7 +32,7 @@ type explained struct {
 
 func (e explained) Read(buffer []byte) (int, error) {
 	n, err := e.ReadCloser.Read(buffer)
-	if err != io.EOF {
+	if err != io.EOF { //nolint:errorlint // a reader returns it bare
 		err = e.explain(err)
 	}
 	return n, err

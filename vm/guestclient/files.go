@@ -86,7 +86,7 @@ func (c *Client) WriteWith(ctx context.Context, file File, mode uint32, attribut
 // path itself is one. Sockets, FIFOs and devices are left out. The guest chooses every
 // name and link in the archive, so whoever unpacks it must distrust them.
 func (c *Client) ReadArchive(ctx context.Context, file File) (io.ReadCloser, error) {
-	resp, err := c.transfer(ctx, http.MethodGet, guestpb.ArchivePath, file.query(), nil)
+	resp, err := c.transfer(ctx, http.MethodGet, guestpb.ArchivePath, file.query(), nil) //nolint:bodyclose // the caller does
 	if err != nil {
 		return nil, err
 	}

@@ -34,9 +34,9 @@ func (r *rig) upload(query, kind, body string, headers ...string) result {
 	return r.send(http.MethodPost, filesPath+query, body, append([]string{"Content-Type", kind}, headers...)...)
 }
 
-func (r *rig) onPath(method, path string, headers ...string) result {
+func (r *rig) onPath(method, path string) result {
 	r.T.Helper()
-	return r.call(filesystemService+method, fmt.Sprintf(`{"path": %q}`, path), headers...)
+	return r.call(filesystemService+method, fmt.Sprintf(`{"path": %q}`, path))
 }
 
 func TestUploads(t *testing.T) {

@@ -83,7 +83,7 @@ func (o *output) copy(events *access.Stream[guestpb.Event]) error {
 		switch {
 		case o.exited: // reading the stream's end lets its connection be used again
 			return nil
-		case err == io.EOF:
+		case err == io.EOF: //nolint:errorlint // the fault for a broken stream can wrap it
 			return fault.New(fault.Guest, "guest_unreachable", "the sandbox ended a command's output without its exit")
 		case err == nil:
 			err = o.translate(event)

@@ -96,7 +96,7 @@ type blamed struct{ io.Reader }
 
 func (b blamed) Read(buffer []byte) (int, error) {
 	n, err := b.Reader.Read(buffer)
-	if err != nil && err != io.EOF {
+	if err != nil && err != io.EOF { //nolint:errorlint // a reader returns it bare
 		err = badUpload(err)
 	}
 	return n, err

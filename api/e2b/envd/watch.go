@@ -76,7 +76,7 @@ func (f *front) watch(ctx context.Context, e *exchange, in *watchRequest, send f
 	for {
 		event, err := events.Next()
 		switch {
-		case err == io.EOF:
+		case err == io.EOF: //nolint:errorlint // the fault for a broken stream can wrap it
 			return nil
 		case fault.Is(err, fault.Guest):
 			return cmp.Or(f.Access.CheckRunning(ctx, e.target), err)

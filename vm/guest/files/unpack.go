@@ -69,7 +69,7 @@ func (u *unpacking) all(archive *tar.Reader) error {
 	for {
 		header, err := archive.Next()
 		switch {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
 			return badArchive(err)
