@@ -234,9 +234,13 @@ func (v *visitor) do(method, path string, pairs ...string) reply {
 	return reply{v.t, method + " " + path, response.StatusCode, response.Header, string(must(io.ReadAll(response.Body)))}
 }
 
-var markup = regexp.MustCompile(`(?s)<head>.*</head>|<nav id.*?</nav>|(<[^>]*>\s*)+`)
+var markup = regexp.MustCompile(`<[^>]*>`)
 
-func (r reply) text() string { return html.UnescapeString(markup.ReplaceAllString(r.body, " ")) }
+// text returns the words of the page's main part, or all of a reply that has none.
+func (r reply) text() string {
+	main := r.body[max(0, strings.Index(r.body, "<main")):]
+	return html.UnescapeString(strings.Join(strings.Fields(markup.ReplaceAllString(main, " ")), " "))
+}
 
 func (r reply) String() string {
 	return fmt.Sprintf("%s gave %d %s %.1500s", r.asked, r.status, r.header.Get("Location"), r.text())

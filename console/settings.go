@@ -59,5 +59,5 @@ func (s *server) closeTeam(v *visit) error {
 	if err := s.Closing.Close(v.ctx, v.caller); err != nil {
 		return err
 	}
-	return v.done(root+"/teams", v.access.Name+" is closed, and all that it had is being deleted.")
+	return v.done(root+"/teams", "The team "+v.access.Name+" is closed, and all that it had is being deleted.")
 }
