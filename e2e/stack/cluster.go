@@ -219,7 +219,7 @@ func (c *Cluster) close() error {
 	err := errors.Join(c.Worker.stop(stopSignal), c.Server.stop(stopSignal))
 	c.DB.Close()
 	err = errors.Join(err, c.postgres.Stop(), c.Stripe.Close())
-	if sweepErr := sweep(c.WorkerData, drivers.Options{Name: drivers.QEMU}); sweepErr != nil {
+	if sweepErr := Sweep(c.WorkerData); sweepErr != nil {
 		return errors.Join(err, sweepErr)
 	}
 	return errors.Join(err, os.RemoveAll(c.dir))

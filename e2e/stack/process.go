@@ -27,6 +27,9 @@ const (
 
 // Process is one long-running paddock command, which can be killed and started again.
 type Process struct {
+	// Launch starts each run, if it is set: it may choose another program, or a namespace.
+	Launch func(*exec.Cmd) error
+
 	args  []string
 	log   string
 	ready func() error
@@ -35,6 +38,20 @@ type Process struct {
 	done chan struct{}
 	// logStart is where the present run begins in the log.
 	logStart int
+}
+
+// NewProcess returns a server or a worker that has yet to be started, and is killed after the test.
+func NewProcess(t testing.TB, log string, args ...string) *Process {
+	p := &Process{args: args, log: log}
+	p.ready = func() error {
+		if !strings.Contains(p.RunLog(), "the "+args[0]+" is ready") {
+			return errors.New("it has not said so")
+		}
+		return nil
+	}
+	t.Cleanup(p.Kill)
+	p.showOnFailure(t)
+	return p
 }
 
 // Command returns a run of the built paddock, with none of this process's PADDOCK_ settings.
@@ -68,7 +85,11 @@ func (p *Process) Start(t testing.TB, extra ...string) {
 	defer log.Close()
 	cmd, done := Command(context.Background(), t, slices.Concat(p.args, extra)...), make(chan struct{})
 	cmd.Stdout, cmd.Stderr, p.logStart = log, log, len(p.Log())
-	if err := cmd.Start(); err != nil {
+	launch := p.Launch
+	if launch == nil {
+		launch = (*exec.Cmd).Start
+	}
+	if err := launch(cmd); err != nil {
 		t.Fatal(err)
 	}
 	p.cmd, p.done = cmd, done
@@ -137,6 +158,9 @@ func (p *Process) Log() string {
 	return string(log)
 }
 
+// RunLog returns what the process has printed since its last start.
+func (p *Process) RunLog() string { return p.Log()[p.logStart:] }
+
 func (p *Process) tail() string {
 	log := p.Log()
 	return log[max(len(log)-logTail, 0):]
@@ -146,7 +170,7 @@ func (p *Process) tail() string {
 func (p *Process) showOnFailure(t testing.TB) {
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("the end of paddock %s's log:\n%s", p.args[0], p.tail())
+			t.Logf("the end of %s:\n%s", filepath.Base(p.log), p.tail())
 		}
 	})
 }

@@ -68,6 +68,9 @@ func Mounted(t testing.TB, dir string) bool {
 	return strings.Contains(string(mounts), " "+strings.ReplaceAll(dir, " ", `\040`))
 }
 
+// Sweep ends the VMs and unmounts the volume that a stopped worker with QEMU left.
+func Sweep(workerData string) error { return sweep(workerData, drivers.Options{Name: drivers.QEMU}) }
+
 // sweep ends the VMs and unmounts the volume that a stopped worker left.
 func sweep(workerData string, driver drivers.Options) error {
 	dir := filepath.Join(workerData, "volume")
