@@ -52,8 +52,10 @@ generate:
 	infra/scripts/sqlc.sh
 	go run ./api/openapi >docs/openapi.json
 
-# At a release, this makes the API and the protocols what `make lint` guards from then on.
+# At a release, this makes the API and the protocols what `make lint` guards from then on,
+# and this commit what the test of an upgrade starts from.
 baseline: generate
+	git rev-parse HEAD >.ci/released/commit
 	cp docs/openapi.json .ci/released/openapi.json
 	.tools/bin/buf build --exclude-source-info -o .ci/released/protocols.binpb
 

@@ -191,6 +191,10 @@ func TestNoNodeIsLostThroughAnOutageOfOursOrOfMost(t *testing.T) {
 	r.exec(t, "UPDATE nodes SET away = false")
 	r.silence(t, 1, 20*time.Second)
 	expectNone("all nodes", time.Hour, "most nodes are silent")
+	r.exec(t, "UPDATE nodes SET seen_at = now() WHERE id <> $1", node)
+	if lost := must(r.config.Nodes.Watch(r.ctx, time.Minute))(t); len(lost) > 0 {
+		t.Fatal("the last node to reconnect was lost")
+	}
 
 	r.exec(t, "UPDATE service_clock SET alive_at = now() - interval '45 seconds'")
 	check(t, r.server().Reconcile(r.ctx))

@@ -47,7 +47,7 @@ CREATE TABLE residencies (
 CALL protect_table('residencies', 'SELECT');
 
 ALTER TABLE service_clock
-    -- Since when some server has reached the database with no gap.
+    -- Since when some server has reached the database with no gap, and most nodes have reported.
     ADD healthy_since   timestamptz NOT NULL DEFAULT now(),
     -- Set between the two steps of a restore.
     ADD restoring_since timestamptz;

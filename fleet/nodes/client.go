@@ -2,6 +2,7 @@ package nodes
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -79,9 +80,17 @@ func (r *Registry) dial(ctx context.Context, node id.Node, protocol string) (net
 	if found.Revoked || found.LostAt != nil && protocol != calls {
 		return nil, Lost()
 	}
+	asked := time.Now()
 	plain, err := new(net.Dialer).DialContext(ctx, "tcp", found.Address)
 	if err != nil {
 		return nil, err
+	}
+	// No connection is severed before it is made, and a partition may have held this one up for longer than that takes.
+	if found.LostAt == nil && time.Since(asked) > WatchPeriod {
+		if now, err := r.Get(ctx, node); err != nil || now.LostAt != nil {
+			plain.Close()
+			return nil, cmp.Or[error](err, Lost())
+		}
 	}
 	config := r.tlsConfig(node)
 	config.NextProtos = []string{protocol}

@@ -23,5 +23,8 @@ WHERE n.id = $1 AND n.lost_at IS NOT NULL AND n.revoked_at IS NULL AND n.reserve
 SELECT (now() - healthy_since)::interval AS healthy, (now() - alive_at)::interval AS idle, (restoring_since IS NOT NULL)::boolean AS restoring
 FROM service_clock;
 
+-- name: DoubtHealth :exec
+UPDATE service_clock SET healthy_since = now();
+
 -- name: CountSandboxes :many
 SELECT node_id, count(*) FROM sandboxes WHERE node_id IS NOT NULL GROUP BY node_id;

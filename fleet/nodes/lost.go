@@ -37,6 +37,7 @@ func Lost() *fault.Error {
 // Watch marks lost the nodes that have been silent for lostAfter, returns those, and cuts this server's
 // connections to lost nodes. Time in which no server reached the database is not counted. If most nodes
 // are silent, the fault is more likely ours: then it marks only revoked ones, and its error says so.
+// That time is not counted either, or the last nodes to reconnect would be lost.
 func (r *Registry) Watch(ctx context.Context, lostAfter time.Duration) (marked []id.Node, err error) {
 	health, err := r.q.Health(ctx)
 	if err != nil {
@@ -58,6 +59,7 @@ func (r *Registry) Watch(ctx context.Context, lostAfter time.Duration) (marked [
 			}
 		}
 	}
+	mostSilent := 2*silent > expected || expected == 0
 	var held error
 	for _, node := range all {
 		wait := lostAfter
@@ -69,10 +71,12 @@ func (r *Registry) Watch(ctx context.Context, lostAfter time.Duration) (marked [
 			continue
 		case node.Revoked:
 			wait = MinLostAfter
-		case min(node.Silence, duration(health.Healthy)) < wait:
+		case node.Silence < wait:
 			continue
-		case 2*silent > expected || expected == 0:
+		case mostSilent:
 			held = fmt.Errorf("most nodes are silent, %s among them, so none is marked lost; if one is gone, run paddock admin node lose", node.ID)
+			continue
+		case duration(health.Healthy) < wait:
 			continue
 		}
 		if rows, failure := r.q.Lose(ctx, queries.LoseParams{ID: node.ID, Seconds: wait.Seconds()}); rows > 0 {
@@ -80,6 +84,9 @@ func (r *Registry) Watch(ctx context.Context, lostAfter time.Duration) (marked [
 		} else {
 			err = errors.Join(err, failure)
 		}
+	}
+	if mostSilent && (silent > 0 || held != nil) {
+		err = errors.Join(err, r.q.DoubtHealth(ctx))
 	}
 	return marked, errors.Join(err, held)
 }

@@ -52,9 +52,9 @@ func (w *Worker) adopt(ctx context.Context) error {
 // meanwhile, and does not make the worker's start wait for a slow guest.
 func (w *Worker) takeOver(sb *sandbox) {
 	sb.turn <- struct{}{}
-	w.watch(sb, sb.state.machine)
+	machine := sb.state.machine
+	w.watch(sb, machine)
 	w.background(func(ctx context.Context) {
-		defer func() { <-sb.turn }()
 		var err error
 		if sb.state.Paused {
 			err = w.pause(ctx, sb)
@@ -65,8 +65,20 @@ func (w *Worker) takeOver(sb *sandbox) {
 			w.log.Warn("an adopted VM could not be put back as it was", "sandbox", sb.id, "error", err)
 		}
 		w.follow(sb)
-		// The lease that this waits for comes with the sandbox's rules.
-		if err := w.egress.attach(ctx, sb, sb.state.machine); err != nil && ctx.Err() == nil {
+		// The lease comes with the sandbox's rules. A lost node gets none until it has
+		// obeyed a stop, so the turn must be free meanwhile.
+		<-sb.turn
+		select {
+		case <-w.egress.ready:
+		case <-ctx.Done():
+		}
+		err = sb.inTurn(ctx, func() error {
+			if sb.state.machine != machine {
+				return nil
+			}
+			return w.egress.attach(ctx, sb, machine)
+		})
+		if err != nil && ctx.Err() == nil {
 			w.log.Error("an adopted VM has no way out", "sandbox", sb.id, "error", err)
 		}
 	})

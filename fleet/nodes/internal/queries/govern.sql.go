@@ -41,6 +41,15 @@ func (q *Queries) CountSandboxes(ctx context.Context) ([]CountSandboxesRow, erro
 	return items, nil
 }
 
+const doubtHealth = `-- name: DoubtHealth :exec
+UPDATE service_clock SET healthy_since = now()
+`
+
+func (q *Queries) DoubtHealth(ctx context.Context) error {
+	_, err := q.db.Exec(ctx, doubtHealth)
+	return err
+}
+
 const health = `-- name: Health :one
 SELECT (now() - healthy_since)::interval AS healthy, (now() - alive_at)::interval AS idle, (restoring_since IS NOT NULL)::boolean AS restoring
 FROM service_clock
