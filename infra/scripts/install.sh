@@ -8,7 +8,7 @@ tools=$PWD/.tools
 export PATH=$tools/go/bin:$PATH
 
 go_release=1.26.8
-golangci_lint=github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+golangci_lint=2.12.2
 sqlc=github.com/sqlc-dev/sqlc/cmd/sqlc@v1.31.1
 oasdiff=github.com/oasdiff/oasdiff@v1.39.0
 stripe_mock=github.com/stripe/stripe-mock@v0.203.0
@@ -80,6 +80,16 @@ conda() {
   fi
 }
 
+# Building the linter takes minutes, so conda-forge's build comes first.
+install_linter() {
+  if command -v micromamba >/dev/null; then
+    conda golangci-lint "golangci-lint=$golangci_lint"
+    ln -sf ../golangci-lint/bin/golangci-lint "$tools/bin/golangci-lint"
+  else
+    go_tool golangci-lint "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$golangci_lint"
+  fi
+}
+
 for job in "$@"; do
   case $job in
   go) install_go ;;
@@ -98,7 +108,7 @@ for job in "$@"; do
   bench) debian runc busybox-static nginx-light ;;
   lint)
     debian shellcheck
-    go_tool golangci-lint "$golangci_lint"
+    install_linter
     go_tool oasdiff "$oasdiff"
     install_buf
     ;;
