@@ -34,6 +34,7 @@ func toJSON[T any](value T) []byte {
 func relay[T any](ctx context.Context, stream *access.Stream[T], first *event, convert func(*T) event) *huma.StreamResponse {
 	return &huma.StreamResponse{Body: func(huma.Context) {
 		defer stream.Close()
+		stream.EndOnDrain()
 		out := openEvents(exchangeOf(ctx).reply)
 		defer out.close()
 		if first != nil && !out.send(*first) {

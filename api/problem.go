@@ -67,7 +67,7 @@ func describe(f *fault.Error, request id.Request) *problem {
 
 // newProblem is the one place where an error becomes a reply. The cause goes to the request's log line.
 func newProblem(ctx context.Context, err error) *problem {
-	if cause := context.Cause(ctx); fault.Is(cause, fault.Unauthenticated) {
+	if cause := context.Cause(ctx); fault.Is(cause, fault.Unauthenticated) || fault.Is(cause, fault.Unavailable) {
 		err = cause
 	}
 	exchange := exchangeOf(ctx)

@@ -191,9 +191,9 @@ func (s *Service) PlacedOn(ctx context.Context, node id.Node, sandbox id.Sandbox
 }
 
 // Owners returns the ID, tenant, subject and template of those sandboxes, of
-// any tenant, that exist and have not been erased.
-func (s *Service) Owners(ctx context.Context, sandboxes []string) (map[id.Sandbox]Sandbox, error) {
-	rows, err := s.system.SandboxOwners(ctx, queries.SandboxOwnersParams{Ids: sandboxes, Erased: causeErased})
+// any tenant, that are or were placed on a node and have not been erased.
+func (s *Service) Owners(ctx context.Context, node id.Node, sandboxes []string) (map[id.Sandbox]Sandbox, error) {
+	rows, err := s.system.SandboxOwners(ctx, queries.SandboxOwnersParams{Ids: sandboxes, Node: string(node), Erased: causeErased})
 	owners := make(map[id.Sandbox]Sandbox, len(rows))
 	for _, row := range rows {
 		owners[row.ID] = Sandbox{ID: row.ID, Tenant: row.TenantID, Subject: row.Subject, Template: row.Template}

@@ -13,4 +13,6 @@ WHERE s.node_id = $1 AND reported.version <= s.egress_changes + coalesce(r.revis
 SELECT EXISTS (SELECT FROM sandboxes WHERE state NOT IN ('failed', 'deleted') AND egress->>'profile' = sqlc.arg(name)::text);
 
 -- name: SandboxOwners :many
-SELECT id, tenant_id, subject, template FROM sandboxes WHERE id = ANY (sqlc.arg(ids)::text[]) AND end_reason <> sqlc.arg(erased);
+SELECT s.id, s.tenant_id, s.subject, s.template FROM sandboxes s
+WHERE s.id = ANY (sqlc.arg(ids)::text[]) AND s.end_reason <> sqlc.arg(erased)
+  AND (s.node_id = @node::text OR EXISTS (SELECT FROM past_placements p WHERE p.sandbox_id = s.id AND p.node_id = @node::text));

@@ -17,6 +17,8 @@ package fleet
 import (
 	"context"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -42,9 +44,11 @@ type Config struct {
 	Templates *templates.Service
 	// RoomWait is how long a tenant's call waits for room when every node is full.
 	RoomWait time.Duration
-	Log      *slog.Logger
-	Metrics  prometheus.Registerer // may be nil
-	Now      func() time.Time      // nil is time.Now
+	// MoveGrace is how long a move lets the calls in a sandbox go on before it stops the VM.
+	MoveGrace time.Duration
+	Log       *slog.Logger
+	Metrics   prometheus.Registerer // may be nil
+	Now       func() time.Time      // nil is time.Now
 }
 
 // Service is the lifecycle of sandboxes. Any number may share one database.
@@ -57,6 +61,7 @@ type Service struct {
 	snapshots *snapshots.Catalog
 	templates *templates.Service
 	roomWait  time.Duration
+	moveGrace time.Duration
 	log       *slog.Logger
 	now       func() time.Time
 	durations *prometheus.HistogramVec
@@ -74,7 +79,7 @@ type Service struct {
 func New(c Config) *Service {
 	s := &Service{
 		db: c.DB, system: queries.New(c.DB.System()), audit: c.Audit, nodes: c.Nodes, snapshots: c.Snapshots,
-		templates: c.Templates, roomWait: c.RoomWait, log: c.Log, now: c.Now, active: map[string]chan struct{}{},
+		templates: c.Templates, roomWait: c.RoomWait, moveGrace: c.MoveGrace, log: c.Log, now: c.Now, active: map[string]chan struct{}{},
 		durations: promauto.With(c.Metrics).NewHistogramVec(prometheus.HistogramOpts{
 			Name:    "paddock_operation_duration_seconds",
 			Help:    "Time from the start of an operation to its end.",
@@ -86,6 +91,23 @@ func New(c Config) *Service {
 	}
 	s.life, s.stop = context.WithCancel(context.Background())
 	return s
+}
+
+// Finish waits until no work is in progress, or ctx ends.
+func (s *Service) Finish(ctx context.Context) error {
+	for {
+		s.mu.Lock()
+		open := slices.Collect(maps.Values(s.active))
+		s.mu.Unlock()
+		if len(open) == 0 {
+			return nil
+		}
+		select {
+		case <-open[0]:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 // Close interrupts the work in progress and waits for it. Any server's

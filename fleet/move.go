@@ -40,7 +40,11 @@ func (s *Service) move(ctx context.Context, tenant id.Tenant, sandbox id.Sandbox
 		} else if sb.held.Node != from || !sb.State.inMemory() || nodes.Intent(node.Intent) != nodes.Draining {
 			return errNotDue
 		}
-		if err := nodes.Probe(ctx, t.tx, nodes.Need{Size: sb.Size, Count: 1, Compat: node.Compat, HostKernel: node.HostKernel}); err != nil {
+		compat, err := t.q.RunningCompat(ctx, queries.RunningCompatParams{Node: from, Snapshot: string(sb.snapshot)})
+		if err != nil {
+			return err
+		}
+		if err := nodes.Probe(ctx, t.tx, nodes.Need{Size: sb.Size, Count: 1, Compat: compat, HostKernel: node.HostKernel}); err != nil {
 			return err
 		}
 		return planSuspend(t, sb, op)

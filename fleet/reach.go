@@ -24,6 +24,7 @@ type Guest struct {
 	Subject string
 
 	ports *ports
+	moved func(context.Context) bool
 }
 
 // Reach returns the way into a sandbox, once it runs: it waits for an operation
@@ -71,7 +72,7 @@ func (s *Service) Reach(ctx context.Context, caller tenants.Caller, sandbox id.S
 		return Guest{}, err
 	}
 	known := s.agents.find(s.nodes, &sb)
-	return Guest{Agent: known.client, Subject: sb.Subject, ports: known.ports}, nil
+	return Guest{Agent: known.client, Subject: sb.Subject, ports: known.ports, moved: s.movedSince(&sb)}, nil
 }
 
 // agents keeps a client for each sandbox in use, so that calls share connections.

@@ -63,3 +63,8 @@ UPDATE service_clock SET restoring_since = NULL, healthy_since = now() WHERE res
 
 -- name: DiscardUnknown :exec
 UPDATE nodes SET discard_unknown = true WHERE revoked_at IS NULL;
+
+-- name: RunningCompat :one
+-- A VM that came from an older VMM's snapshot runs under that VMM.
+SELECT coalesce((SELECT s.compat FROM snapshots s WHERE s.id = @snapshot::text AND s.compat = ANY (n.older_compats)), n.compat)::text
+FROM nodes n WHERE n.id = @node;

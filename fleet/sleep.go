@@ -61,6 +61,7 @@ func planSuspend(t *txn, sb *Sandbox, op *Operation) error {
 }
 
 func (s *Service) performSuspend(ctx context.Context, j job) (commit, error) {
+	s.awaitCalls(ctx, j)
 	upload, err := s.capture(ctx, j)
 	return func(t *txn, sb *Sandbox) (Outcome, error) {
 		sb.fallAsleep(t.now, j.op.params.Move)

@@ -47,9 +47,11 @@ CREATE TABLE past_placements (
     sandbox_id text NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     node_id    text NOT NULL,
     tenant_id  text NOT NULL,
+    -- The sandbox's seq when it last left, unless it had ended.
+    left_seq   bigint,
     PRIMARY KEY (sandbox_id, node_id)
 );
-CALL protect_table('past_placements', 'SELECT, INSERT');
+CALL protect_table('past_placements', 'SELECT, INSERT, UPDATE (left_seq)');
 
 -- +goose StatementBegin
 CREATE FUNCTION add_quota() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -79,7 +81,8 @@ BEGIN
         WHERE tenant_id = sb.tenant_id;
     END IF;
     IF TG_OP = 'UPDATE' AND OLD.node_id IS NOT NULL AND OLD.node_id IS DISTINCT FROM NEW.node_id THEN
-        INSERT INTO past_placements VALUES (OLD.id, OLD.node_id, OLD.tenant_id) ON CONFLICT DO NOTHING;
+        INSERT INTO past_placements VALUES (OLD.id, OLD.node_id, OLD.tenant_id, CASE WHEN NEW.ended_at IS NULL THEN NEW.seq END)
+        ON CONFLICT (sandbox_id, node_id) DO UPDATE SET left_seq = excluded.left_seq;
     END IF;
     RETURN NULL;
 END

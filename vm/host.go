@@ -31,6 +31,8 @@ type Config struct {
 	// system that can reflink; see package volume. Its path is the Host's identity.
 	Dir    string
 	Driver Driver
+	// Older are earlier releases of Driver's VMM. Each only restores the snapshots that Driver cannot.
+	Older  []Driver
 	Limits Limits
 	Log    *slog.Logger // nil logs nothing
 }
@@ -118,6 +120,19 @@ func lockDir(dir string) (*os.File, error) {
 
 // Compat describes the snapshots that this host makes and restores.
 func (h *Host) Compat() Compat { return h.config.Driver.Compat() }
+
+// driverFor returns the driver that restores the snapshot in dir, or else the present one.
+func (h *Host) driverFor(dir string) Driver {
+	if len(h.config.Older) > 0 {
+		info, _ := ReadSnapshotInfo(dir) // checkSnapshot says what is wrong
+		for _, older := range h.config.Older {
+			if older.Compat().Key() == info.Compat.Key() {
+				return older
+			}
+		}
+	}
+	return h.config.Driver
+}
 
 // Close lets go of the machines, which run on, and ends any Boot or Restore in
 // progress. If no machine remains, it removes what the Host made outside Dir.

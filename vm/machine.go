@@ -192,3 +192,6 @@ func (m *Machine) Usage() (Usage, error) {
 	const statBlock = 512
 	return Usage{CPU: used.CPU, MemoryBytes: used.MemoryBytes, DiskBytes: disk.Blocks * statBlock, WrittenBytes: used.WrittenBytes}, nil
 }
+
+// Compat describes the machine's snapshots. It is that of the VMM that it runs under.
+func (m *Machine) Compat() Compat { return m.compat }

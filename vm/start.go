@@ -72,16 +72,17 @@ func (h *Host) Boot(ctx context.Context, id string, c BootConfig) (*Machine, err
 // ErrIncompatible or ErrCorrupt if the snapshot is at fault. A failure or a
 // cancellation leaves nothing.
 func (h *Host) Restore(ctx context.Context, id, snapshotDir string) (*Machine, error) {
-	size, err := checkSnapshot(snapshotDir, h.Compat())
+	driver := h.driverFor(snapshotDir)
+	size, err := checkSnapshot(snapshotDir, driver.Compat())
 	if err != nil {
 		return nil, err
 	}
 	return h.start(ctx, id, size, filepath.Join(snapshotDir, DiskFile), func(ctx context.Context, spec Spec) (*Machine, error) {
-		vm, err := h.config.Driver.Restore(ctx, spec, snapshotDir)
+		vm, err := driver.Restore(ctx, spec, snapshotDir)
 		if err != nil {
 			return nil, err
 		}
-		return newMachine(spec, h.Compat(), vm), nil
+		return newMachine(spec, driver.Compat(), vm), nil
 	})
 }
 

@@ -64,7 +64,7 @@ func (f *front) admit(c *call, r route) (_ reply, err error) {
 	defer release()
 	c.ctx = live
 	answer, err := r.handle(c)
-	if cause := context.Cause(live); err != nil && fault.Is(cause, fault.Unauthenticated) {
+	if cause := context.Cause(live); err != nil && (fault.Is(cause, fault.Unauthenticated) || fault.Is(cause, fault.Unavailable)) {
 		err = cause
 	}
 	return answer, err

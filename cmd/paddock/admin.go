@@ -16,7 +16,7 @@ import (
 func newAdminCommand() *cobra.Command {
 	return newGroup("admin", "An operator's commands, which go straight to the database or the secret store",
 		newGroup("tenant", "Make, list and govern tenants", newTenantCreateCommand(), newTenantListCommand(), newTenantShowCommand(),
-			newTenantPlanCommand(), newTenantLimitsCommand(), newTenantFreezeCommand(), newTenantThawCommand(), newTenantDeleteCommand()),
+			newTenantPlanCommand(), newTenantLimitsCommand(), newTenantPinCommand(), newTenantFreezeCommand(), newTenantThawCommand(), newTenantDeleteCommand()),
 		newPlansCommand(), newAdminBillingCommand(), newOperatorCommand(), newMemberCommand(), newNodeCommand(), newRestoreCommand(), newJoinTokenCommand())
 }
 

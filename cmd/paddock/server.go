@@ -24,6 +24,8 @@ func serverFlags(flags *pflag.FlagSet, o *roles.ServerOptions) {
 	flags.Var((*duration)(&o.EgressLogRetention), "egress-log-retention", "how long the egress log is kept")
 	o.LostAfter = nodes.DefaultLostAfter
 	flags.Var((*duration)(&o.LostAfter), "lost-after", "how long a node may be silent before its sandboxes are recovered elsewhere")
+	o.TenantBuckets = map[string]string{}
+	flags.Var(pairs(o.TenantBuckets), "tenant-bucket", "a further bucket to which tenants can be pinned: `NAME=URL`; repeatable")
 	previewFlags(flags, &o.Previews)
 	planFlags(flags, &o.Plans)
 	billingFlags(flags, &o.Billing)
@@ -39,6 +41,10 @@ func newServerCommand() *cobra.Command {
 	cmd.Flags().StringVar(&o.Data, "data", defaultServerData, "the `folder` of the local secret store and bucket")
 	cmd.Flags().StringVar(&o.RPCListen, "rpc-listen", "127.0.0.1:7481", "the `address` that workers call")
 	cmd.Flags().StringVar(&o.MetricsListen, "metrics-listen", "", "the `address` of Prometheus metrics at /metrics (default: none)")
+	o.DrainTimeout, o.CertificateLifetime = roles.DefaultDrainTimeout, roles.DefaultCertificateLifetime
+	cmd.Flags().Var((*duration)(&o.DrainDelay), "drain-delay", "how long a stopping server fails /readyz and still takes requests, for a balancer to notice")
+	cmd.Flags().Var((*duration)(&o.DrainTimeout), "drain-timeout", "how long its open requests and operations then get")
+	cmd.Flags().Var((*duration)(&o.CertificateLifetime), "certificate-lifetime", "of the certificates between servers and workers, which are renewed at half of it")
 	openLog := logFlags(cmd, "json")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if o.DatabaseURL == "" {

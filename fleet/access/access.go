@@ -6,6 +6,8 @@ package access
 import (
 	"context"
 	"errors"
+	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,12 +39,20 @@ type Service struct {
 	db    *db.DB
 	audit *audit.Log
 	fleet Sandboxes
+
+	draining context.Context
+	drain    context.CancelFunc
 }
 
 // New returns the service.
 func New(database *db.DB, log *audit.Log, sandboxes Sandboxes) *Service {
-	return &Service{db: database, audit: log, fleet: sandboxes}
+	s := &Service{db: database, audit: log, fleet: sandboxes}
+	s.draining, s.drain = context.WithCancel(context.Background())
+	return s
 }
+
+// EndStreams ends, for good, the streams that are to end on a drain.
+func (s *Service) EndStreams() { s.drain() }
 
 // Target says who asks, about which sandbox. Key is for the calls that change something.
 type Target struct {
@@ -62,6 +72,17 @@ type visit struct {
 	invalid error
 	// repeatable says that the agent acts once for each ref, however often it is asked.
 	repeatable bool
+	// reached, if not nil, is set to the guest that answers.
+	reached *fleet.Guest
+}
+
+// harmless are the actions of which two do no more than one.
+var harmless = []string{"process.list", "process.read", "process.resize", "file.stat", "file.list", "file.download"}
+
+// broken reports whether a call got no answer from the agent.
+func broken(err error) bool {
+	_, failed := errors.AsType[*connect.Error](err)
+	return failed && guestpb.CauseOf(err) == guestpb.Cause_CAUSE_UNSPECIFIED || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 // enter checks a visit and runs fn with the sandbox's agent. It serves streams,
@@ -85,6 +106,17 @@ func enter[T any](ctx context.Context, s *Service, v visit, fn func(ctx context.
 				ctx = context.WithoutCancel(ctx)
 			}
 			result, err = fn(ctx, guest.Agent, ref)
+			for broken(err) && (v.repeatable || slices.Contains(harmless, v.action)) && guest.Moved(ctx) {
+				next, reachErr := s.fleet.Reach(ctx, v.Caller, v.Sandbox, "")
+				if reachErr != nil {
+					break
+				}
+				guest = next
+				result, err = fn(ctx, guest.Agent, ref)
+			}
+			if v.reached != nil {
+				*v.reached = guest
+			}
 			return result, guest.Subject, s.explain(ctx, v.Target, err)
 		})
 	}
@@ -123,6 +155,9 @@ func (s *Service) explain(ctx context.Context, target Target, err error) error {
 	}
 	if sb, readErr := s.fleet.Sandbox(ctx, tenants.System(target.Caller.Tenant), target.Sandbox); readErr == nil && sb.State != fleet.Running {
 		f := fault.New(fault.Conflict, "sandbox_"+string(sb.State), "the sandbox became %s during the call", sb.State)
+		if sb.OnItsWay() {
+			f = fault.New(fault.Unavailable, "sandbox_moving", "the sandbox left its node during the call")
+		}
 		return f.Because(errors.Join(errInterrupted, err))
 	}
 	return fault.New(fault.Guest, "guest_unreachable", "the connection to the sandbox broke, or its agent did not answer").Because(errors.Join(errInterrupted, err)).Retry()

@@ -6,6 +6,8 @@ import (
 	"io"
 	"time"
 
+	"connectrpc.com/connect"
+
 	"paddock/fleet"
 	"paddock/tenants"
 	"paddock/tenants/fault"
@@ -54,18 +56,24 @@ type Output struct {
 func (s *Service) Exec(ctx context.Context, target Target, request *guestpb.StartRequest) (Output, error) {
 	request.TimeoutMs = cmp.Or(request.GetTimeoutMs(), uint64(DefaultExecTimeout.Milliseconds()))
 	v := visit{Target: target, action: "sandbox.exec", audited: true, repeatable: true, invalid: checkCommand(request)}
-	return enter(ctx, s, v, func(ctx context.Context, agent *guestclient.Client, ref string) (Output, error) {
+	var output Output
+	var last *guestpb.Event // the call is made again if the sandbox moves
+	return enter(ctx, s, v, func(ctx context.Context, agent *guestclient.Client, ref string) (_ Output, err error) {
 		ctx, cancel := context.WithTimeout(ctx, time.Duration(request.GetTimeoutMs())*time.Millisecond+execSlack)
 		defer cancel()
-		request.Id = ref
-		events, err := agent.Run(ctx, request)
+		var events *connect.ServerStreamForClient[guestpb.Event]
+		if request.Id = ref; last == nil {
+			events, err = agent.Run(ctx, request)
+		} else {
+			events, err = agent.Attach(ctx, &guestpb.AttachRequest{Id: ref, Offset: last.GetOffset()})
+		}
 		if err != nil {
 			return Output{}, err
 		}
 		defer events.Close()
-		var output Output
 		for events.Receive() { // to the stream's end, so that its connection can be used again
-			output.add(events.Msg())
+			last = events.Msg()
+			output.add(last)
 		}
 		if output.Exit == nil {
 			return Output{}, cmp.Or(events.Err(), io.ErrUnexpectedEOF)

@@ -38,7 +38,8 @@ func (s *Service) Start(ctx context.Context, target Target, request *guestpb.Sta
 // Run is Start and then Events in one call to the agent. The process outlives the stream.
 func (s *Service) Run(ctx context.Context, target Target, request *guestpb.StartRequest) (*Stream[guestpb.Event], error) {
 	request.Id = string(id.New[id.Process]())
-	return stream(ctx, s, starting(Target{Caller: target.Caller, Sandbox: target.Sandbox}, request), request, guestpb.GuestClient.Run)
+	events, err := stream(ctx, s, starting(Target{Caller: target.Caller, Sandbox: target.Sandbox}, request), request, guestpb.GuestClient.Run)
+	return followProcess(events, request.GetId(), 0), err
 }
 
 func starting(target Target, request *guestpb.StartRequest) visit {
@@ -109,5 +110,6 @@ func (s *Service) Resize(ctx context.Context, target Target, process id.Process,
 
 // Events streams a process's output from an offset, and then its exit.
 func (s *Service) Events(ctx context.Context, target Target, process id.Process, offset uint64) (*Stream[guestpb.Event], error) {
-	return stream(ctx, s, about(target, process, "process.read"), &guestpb.AttachRequest{Id: string(process), Offset: offset}, guestpb.GuestClient.Attach)
+	events, err := stream(ctx, s, about(target, process, "process.read"), &guestpb.AttachRequest{Id: string(process), Offset: offset}, guestpb.GuestClient.Attach)
+	return followProcess(events, string(process), offset), err
 }

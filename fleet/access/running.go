@@ -28,6 +28,8 @@ func (s *Service) CheckRunning(ctx context.Context, target Target) error {
 		switch {
 		case err != nil:
 			return err
+		case sb.OnItsWay():
+			return nil
 		case sb.State != fleet.Running:
 			return fault.New(fault.Conflict, "sandbox_"+string(sb.State), "the sandbox is %s", sb.State)
 		case time.Now().After(deadline):

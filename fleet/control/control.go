@@ -7,8 +7,6 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
-	"strings"
-	"time"
 
 	"connectrpc.com/connect"
 
@@ -37,65 +35,9 @@ type Service struct {
 	Log          *slog.Logger
 }
 
-type nodeKey struct{}
-
-// Handler returns the service's path and handler, for a listener with ca's AcceptNodes.
+// Handler returns the service's path and handler, to stand behind a Gate.
 func (s *Service) Handler() (string, http.Handler) {
-	path, handler := workerpb.NewControlServiceHandler(s, connect.WithReadMaxBytes(workerpb.MaxMessageBytes))
-	return path, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		node, known := ca.PeerNode(r.TLS)
-		if !known && r.URL.Path != workerpb.ControlServiceJoinProcedure {
-			http.Error(w, "a worker's certificate is needed", http.StatusUnauthorized)
-			return
-		}
-		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), nodeKey{}, node)))
-	})
-}
-
-// RefuseRevoked keeps revoked nodes from all that next serves.
-func RefuseRevoked(registry *nodes.Registry, next http.Handler) http.Handler {
-	failures := connect.NewErrorWriter()
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		// A heartbeat's own statement makes this check.
-		if node, known := ca.PeerNode(r.TLS); known && r.URL.Path != workerpb.ControlServiceHeartbeatProcedure {
-			if err := registry.CheckWelcome(r.Context(), node); errors.Is(err, nodes.ErrRevoked) {
-				_ = failures.Write(w, r, connect.NewError(connect.CodePermissionDenied, err))
-				return
-			} else if err != nil {
-				http.Error(w, "the database cannot be reached", http.StatusServiceUnavailable)
-				return
-			}
-		}
-		next.ServeHTTP(w, r)
-	})
-}
-
-func caller(ctx context.Context) id.Node {
-	node, _ := ctx.Value(nodeKey{}).(id.Node)
-	return node
-}
-
-const joinPurpose signer.Purpose = "join"
-
-// JoinToken returns a token with which any number of workers can join until it
-// expires. It begins with the root's fingerprint, by which they know the server.
-func JoinToken(authority *ca.Authority, s *signer.Signer, expires time.Time) string {
-	return authority.Fingerprint() + workerpb.JoinTokenSeparator + s.Sign(signer.Claims{Purpose: joinPurpose, Expires: expires})
-}
-
-// Join implements workerpb.ControlServiceHandler.
-func (s *Service) Join(_ context.Context, request *workerpb.JoinRequest) (*workerpb.JoinResponse, error) {
-	_, token, _ := strings.Cut(request.GetToken(), workerpb.JoinTokenSeparator)
-	if _, err := s.Signer.Verify(token, joinPurpose); err != nil {
-		return nil, connect.NewError(connect.CodeUnauthenticated, errors.New("the join token is wrong or has expired"))
-	}
-	node := id.New[id.Node]()
-	certificate, err := s.Authority.SignNodeRequest(node, request.GetCertificateRequest())
-	if err != nil {
-		return nil, connect.NewError(connect.CodeInvalidArgument, err)
-	}
-	s.Log.Info("a worker has joined", "node", node)
-	return &workerpb.JoinResponse{Certificate: certificate, Root: s.Authority.Root()}, nil
+	return withCaller(workerpb.NewControlServiceHandler(s, connect.WithReadMaxBytes(workerpb.MaxMessageBytes)))
 }
 
 // Heartbeat implements workerpb.ControlServiceHandler.
@@ -136,4 +78,10 @@ func (s *Service) SignUpload(ctx context.Context, request *workerpb.SignUploadRe
 // SignDownload implements workerpb.ControlServiceHandler.
 func (s *Service) SignDownload(ctx context.Context, request *workerpb.SignDownloadRequest) (*workerpb.SignResponse, error) {
 	return s.Snapshots.SignDownload(ctx, caller(ctx), id.Snapshot(request.GetSnapshotId()), request.GetNames())
+}
+
+// NeededCompats implements workerpb.ControlServiceHandler.
+func (s *Service) NeededCompats(ctx context.Context, request *workerpb.CompatKeys) (*workerpb.CompatKeys, error) {
+	keys, err := s.Snapshots.NeededCompats(ctx, request.GetKeys())
+	return &workerpb.CompatKeys{Keys: keys}, err
 }

@@ -49,5 +49,5 @@ func (s *Service) AppendEgressLog(ctx context.Context, request *workerpb.AppendE
 	if err := json.Unmarshal(request.GetEntries(), &entries); err != nil {
 		return nil, err
 	}
-	return &workerpb.AppendEgressLogResponse{}, s.Outbound.Record(ctx, entries)
+	return &workerpb.AppendEgressLogResponse{}, s.Outbound.Record(ctx, caller(ctx), entries)
 }

@@ -8,7 +8,6 @@ import (
 	"connectrpc.com/connect"
 
 	"paddock/fleet/workerpb"
-	"paddock/secrets/ca"
 	"paddock/tenants/db"
 	"paddock/tenants/id"
 	"paddock/tenants/usage"
@@ -20,17 +19,9 @@ type Usage struct {
 	Now func() time.Time
 }
 
-// Handler returns the service's path and handler, for a listener with ca's AcceptNodes.
+// Handler returns the service's path and handler, to stand behind a Gate.
 func (u Usage) Handler() (string, http.Handler) {
-	path, handler := workerpb.NewUsageServiceHandler(u, connect.WithReadMaxBytes(workerpb.MaxMessageBytes))
-	return path, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		node, known := ca.PeerNode(r.TLS)
-		if !known {
-			http.Error(w, "a worker's certificate is needed", http.StatusUnauthorized)
-			return
-		}
-		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), nodeKey{}, node)))
-	})
+	return withCaller(workerpb.NewUsageServiceHandler(u, connect.WithReadMaxBytes(workerpb.MaxMessageBytes)))
 }
 
 // ReportUsage implements workerpb.UsageServiceHandler.

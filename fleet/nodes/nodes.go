@@ -28,7 +28,8 @@ import (
 type Node struct {
 	ID                id.Node
 	Address           string
-	Compat            string // snapshots with this key restore here
+	Compat            string   // snapshots with this key restore here
+	OlderCompats      []string // and those with these, under an older VMM
 	BaseBuild         string
 	VCPUs             int
 	MemoryMiB         int64
@@ -89,7 +90,7 @@ func duration(interval pgtype.Interval) time.Duration {
 
 func newNode(row queries.Node, silence pgtype.Interval) Node {
 	node := Node{
-		ID: row.ID, Address: row.Address, Compat: row.Compat, BaseBuild: row.BaseBuild,
+		ID: row.ID, Address: row.Address, Compat: row.Compat, OlderCompats: row.OlderCompats, BaseBuild: row.BaseBuild,
 		VCPUs: int(row.Vcpus), MemoryMiB: row.MemoryMib, DiskMiB: row.DiskMib, OverheadMiB: int(row.OverheadMib),
 		ReservedMemoryMiB: row.ReservedMemoryMib, ReservedDiskMiB: row.ReservedDiskMib,
 		DiskLow: row.DiskLow, Pooled: int(row.Pooled), Silence: duration(silence),

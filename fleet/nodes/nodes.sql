@@ -2,14 +2,14 @@
 -- A node that is lost or revoked keeps its seen_at, and so gets no lease.
 INSERT INTO nodes AS n (
     id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, package_hosts, pools,
-    labels, version, away, seen_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, now())
+    labels, version, away, older_compats, seen_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, now())
 ON CONFLICT (id) DO UPDATE SET
     address = excluded.address, compat = excluded.compat, host_kernel = excluded.host_kernel,
     base_build = excluded.base_build, vcpus = excluded.vcpus, memory_mib = excluded.memory_mib,
     disk_mib = excluded.disk_mib, overhead_mib = excluded.overhead_mib, disk_low = excluded.disk_low,
     pooled = excluded.pooled, package_hosts = excluded.package_hosts, pools = excluded.pools,
-    labels = excluded.labels, version = excluded.version, away = excluded.away,
+    labels = excluded.labels, version = excluded.version, away = excluded.away, older_compats = excluded.older_compats,
     seen_at = CASE WHEN n.lost_at IS NULL THEN greatest(n.seen_at, excluded.seen_at) ELSE n.seen_at END
 WHERE n.revoked_at IS NULL
 RETURNING lost_at, cache_digest;
@@ -40,7 +40,7 @@ WITH best AS (
       AND NOT c.disk_low AND c.lost_at IS NULL AND c.revoked_at IS NULL
       AND (c.intent = 'open' AND NOT c.away OR c.id = sqlc.arg(only_node)::text)
       AND c.labels @> coalesce((SELECT r.node_labels FROM residencies r WHERE r.tenant_id = current_setting('paddock.tenant', true)), '{}')
-      AND sqlc.arg(compat)::text IN ('', c.compat)
+      AND (sqlc.arg(compat)::text IN ('', c.compat) OR sqlc.arg(compat)::text = ANY (c.older_compats))
       AND sqlc.arg(only_node)::text IN ('', c.id)
       AND c.vcpus >= sqlc.arg(vcpus)::bigint
       AND c.reserved_memory_mib + sqlc.arg(count)::bigint * (sqlc.arg(memory_mib)::bigint + c.overhead_mib) <= c.memory_mib

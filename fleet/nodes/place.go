@@ -116,7 +116,9 @@ func whyNoRoom(candidates []Node, pin map[string]string, need Need) error {
 		func(n Node) bool { return n.has(pin) },
 		fault.New(fault.Unavailable, "no_worker", "no worker with the labels that this tenant is pinned to is connected and open"),
 	}, {
-		func(n Node) bool { return need.Compat == "" || need.Compat == n.Compat },
+		func(n Node) bool {
+			return need.Compat == "" || need.Compat == n.Compat || slices.Contains(n.OlderCompats, need.Compat)
+		},
 		fault.New(fault.Conflict, "snapshot_incompatible",
 			"no worker can restore this snapshot's memory, which needs %q; set from_disk to boot from its disk alone", need.Compat),
 	}, {

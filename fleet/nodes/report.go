@@ -33,7 +33,7 @@ func (r *Registry) Report(ctx context.Context, node id.Node, beat *workerpb.Hear
 		BaseBuild: beat.GetBaseBuild(), Vcpus: beat.GetVcpus(), MemoryMib: beat.GetMemoryMib(), DiskMib: beat.GetDiskMib(),
 		OverheadMib: beat.GetOverheadMib(), DiskLow: beat.GetDiskLow(), Pooled: beat.GetPooled(),
 		PackageHosts: append([]string{}, beat.GetPackageHosts()...), Pools: append([]string{}, beat.GetPooledSnapshotIds()...),
-		Labels: labels, Version: beat.GetVersion(), Away: beat.GetStopping(),
+		Labels: labels, Version: beat.GetVersion(), Away: beat.GetStopping(), OlderCompats: append([]string{}, beat.GetOlderCompats()...),
 	})
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):

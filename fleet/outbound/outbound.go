@@ -134,15 +134,15 @@ func (s *Service) Resolve(ctx context.Context, node id.Node, sandbox id.Sandbox,
 }
 
 // Record adds a worker's entries to their tenants' logs. They may come after
-// their sandbox has left that worker. Those of an unknown or erased one are dropped.
-func (s *Service) Record(ctx context.Context, entries []spool.Entry) error {
+// their sandbox has left that worker. Those of one that was never there, or is erased, are dropped.
+func (s *Service) Record(ctx context.Context, node id.Node, entries []spool.Entry) error {
 	var sandboxes []string
 	for _, entry := range entries {
 		if entry.Sandbox.Valid() {
 			sandboxes = append(sandboxes, string(entry.Sandbox))
 		}
 	}
-	owners, err := s.Fleet.Owners(ctx, sandboxes)
+	owners, err := s.Fleet.Owners(ctx, node, sandboxes)
 	if err != nil {
 		return err
 	}

@@ -2,11 +2,13 @@ package snapshots
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"paddock/fleet/snapshots/bucket"
 	"paddock/fleet/snapshots/internal/queries"
 )
 
@@ -44,28 +46,39 @@ func (c *Catalog) Collect(ctx context.Context) error {
 		func() (int64, error) {
 			return c.q.MarkUncited(ctx, queries.MarkUncitedParams{WindowSeconds: c.backupWindow.Seconds(), Batch: collectBatch})
 		},
-		func() (int64, error) { return c.deleteDue(ctx) },
 	}
 	for _, step := range steps {
-		for done := int64(collectBatch); done == collectBatch; {
-			var err error
-			if done, err = step(); err != nil {
-				return fmt.Errorf("collect snapshots: %w", err)
-			}
+		if err := exhaust(step); err != nil {
+			return fmt.Errorf("collect snapshots: %w", err)
 		}
 	}
-	return nil
+	var failures error // one bucket's outage holds up no other
+	for name, store := range c.buckets {
+		if err := exhaust(func() (int64, error) { return c.deleteDue(ctx, name, store) }); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("collect snapshots in the bucket %s: %w", name, err))
+		}
+	}
+	return failures
 }
 
-func (c *Catalog) deleteDue(ctx context.Context) (int64, error) {
-	names, err := c.q.DueObjects(ctx, queries.DueObjectsParams{Bucket: defaultBucket, Batch: collectBatch})
+// exhaust repeats a step until it does less than a batch.
+func exhaust(step func() (int64, error)) error {
+	for {
+		if done, err := step(); err != nil || done < collectBatch {
+			return err
+		}
+	}
+}
+
+func (c *Catalog) deleteDue(ctx context.Context, home string, store bucket.Bucket) (int64, error) {
+	names, err := c.q.DueObjects(ctx, queries.DueObjectsParams{Bucket: home, Batch: collectBatch})
 	if err != nil || len(names) == 0 {
 		return 0, err
 	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(deletesAtOnce)
 	for _, name := range names {
-		group.Go(func() error { return c.bucket.Delete(groupCtx, name) })
+		group.Go(func() error { return store.Delete(groupCtx, name) })
 	}
 	if err := group.Wait(); err != nil {
 		return 0, err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"paddock/fleet/snapshots/bucket"
 	"paddock/fleet/snapshots/internal/queries"
 	"paddock/fleet/workerpb"
 	"paddock/tenants/id"
@@ -29,6 +30,7 @@ func (c *Catalog) SignUpload(ctx context.Context, node id.Node, target id.Snapsh
 	for i := range names {
 		names[i] = string(kind) + "s/" + strings.ToLower(rand.Text())
 	}
+	homes := map[string]string{}
 	err := c.db.AsSystem(ctx, func(tx pgx.Tx) error {
 		q := queries.New(tx)
 		pending, err := q.LockPending(ctx, target)
@@ -38,12 +40,15 @@ func (c *Catalog) SignUpload(ctx context.Context, node id.Node, target id.Snapsh
 		if pending.NodeID != node {
 			return fmt.Errorf("snapshot %s is not being taken on node %s", target, node)
 		}
+		for _, name := range names {
+			homes[name] = pending.Bucket
+		}
 		return q.Register(ctx, queries.RegisterParams{ID: target, Names: names, Bucket: pending.Bucket})
 	})
 	if err != nil {
 		return nil, err
 	}
-	return signEach(ctx, names, c.bucket.SignPut)
+	return c.signEach(ctx, names, homes, bucket.Bucket.SignPut)
 }
 
 // SignDownload signs a read of objects that source cites, if source is the
@@ -59,16 +64,32 @@ func (c *Catalog) SignDownload(ctx context.Context, node id.Node, source id.Snap
 	if !allowed {
 		return nil, fmt.Errorf("snapshot %s is not in use on node %s", source, node)
 	}
-	if err := requireCited(ctx, c.q, source, distinct(names)); err != nil {
+	// A pinned tenant's snapshot cites the platform's packs too, which are in another bucket.
+	cited, err := c.q.Cited(ctx, queries.CitedParams{SnapshotID: source, Names: names})
+	if err != nil {
 		return nil, err
 	}
-	return signEach(ctx, names, c.bucket.SignGet)
+	if foreign := len(distinct(names)) - len(cited); foreign > 0 {
+		return nil, fmt.Errorf("%d of the objects named are not snapshot %s's", foreign, source)
+	}
+	homes := map[string]string{}
+	for _, object := range cited {
+		homes[object.Name] = object.Bucket
+	}
+	return c.signEach(ctx, names, homes, bucket.Bucket.SignGet)
 }
 
-func signEach(ctx context.Context, names []string, sign func(context.Context, string, time.Duration) (string, error)) (*workerpb.SignResponse, error) {
+// signEach finds each name's bucket in homes.
+func (c *Catalog) signEach(ctx context.Context, names []string, homes map[string]string,
+	sign func(bucket.Bucket, context.Context, string, time.Duration) (string, error),
+) (*workerpb.SignResponse, error) {
 	reply := &workerpb.SignResponse{}
 	for _, name := range names {
-		url, err := sign(ctx, name, urlLifetime)
+		home, err := c.bucket(homes[name])
+		if err != nil {
+			return nil, err
+		}
+		url, err := sign(home, ctx, name, urlLifetime)
 		if err != nil {
 			return nil, err
 		}

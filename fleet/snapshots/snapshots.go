@@ -21,8 +21,10 @@ import (
 	"paddock/vm"
 )
 
-// defaultBucket is the name under which the operator's bucket is recorded.
-const defaultBucket = "default"
+// DefaultBucket is the name of the bucket of the platform, and of every tenant that is not pinned to another.
+const DefaultBucket = "default"
+
+const maxCompats = 64
 
 // Snapshot describes a snapshot.
 type Snapshot struct {
@@ -39,7 +41,7 @@ type Snapshot struct {
 type Catalog struct {
 	db           *db.DB
 	q            *queries.Queries
-	bucket       bucket.Bucket
+	buckets      map[string]bucket.Bucket
 	keyring      *secrets.Keyring
 	backupWindow time.Duration
 }
@@ -48,14 +50,25 @@ type Catalog struct {
 // for backupWindow after their last use, so that a database backup of that age
 // still finds them.
 func NewCatalog(database *db.DB, b bucket.Bucket, keyring *secrets.Keyring, backupWindow time.Duration) *Catalog {
-	return &Catalog{db: database, q: queries.New(database.System()), bucket: b, keyring: keyring, backupWindow: backupWindow}
+	return &Catalog{db: database, q: queries.New(database.System()), buckets: map[string]bucket.Bucket{DefaultBucket: b}, keyring: keyring, backupWindow: backupWindow}
+}
+
+// AddBucket adds a bucket that tenants can be pinned to. Call it before any other method.
+func (c *Catalog) AddBucket(name string, b bucket.Bucket) { c.buckets[name] = b }
+
+// bucket never stands one bucket in for another.
+func (c *Catalog) bucket(name string) (bucket.Bucket, error) {
+	if b := c.buckets[name]; b != nil {
+		return b, nil
+	}
+	return nil, errBucket(fmt.Errorf("this server was started without --tenant-bucket %s=URL", name))
 }
 
 // Begin records a snapshot that its node is about to take, and pins parent,
 // which may be empty, as the base of its upload.
 func Begin(ctx context.Context, tx pgx.Tx, s Snapshot, parent id.Snapshot) error {
 	return queries.New(tx).Insert(ctx, queries.InsertParams{
-		ID: s.ID, TenantID: s.Tenant, ParentSnapshotID: parent, NodeID: s.Node, Bucket: defaultBucket,
+		ID: s.ID, TenantID: s.Tenant, ParentSnapshotID: parent, NodeID: s.Node,
 		Vcpus: int32(s.Size.VCPUs), MemoryMib: int32(s.Size.MemoryMiB), DiskMib: int32(s.Size.DiskMiB),
 	})
 }
@@ -133,4 +146,12 @@ func (c *Catalog) Ref(ctx context.Context, snapshot id.Snapshot) (*workerpb.Snap
 // Unknown returns those of ids that name no snapshot, which a cache should drop.
 func (c *Catalog) Unknown(ctx context.Context, ids []string) ([]string, error) {
 	return c.q.Unknown(ctx, ids)
+}
+
+// NeededCompats returns those of keys that a sandbox or a checkpoint needs, or under which some node still starts VMs.
+func (c *Catalog) NeededCompats(ctx context.Context, keys []string) ([]string, error) {
+	if len(keys) > maxCompats {
+		return nil, fmt.Errorf("a worker keeps at most %d VMMs", maxCompats)
+	}
+	return c.q.NeededCompats(ctx, keys)
 }

@@ -1,6 +1,6 @@
 -- name: Insert :exec
 INSERT INTO snapshots (id, tenant_id, parent_snapshot_id, node_id, bucket, vcpus, memory_mib, disk_mib)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8);
+VALUES ($1, $2, $3, $4, coalesce((SELECT r.bucket FROM residencies r WHERE r.tenant_id = $2), 'default'), $5, $6, $7);
 
 -- name: Get :one
 SELECT * FROM snapshots WHERE id = $1;
@@ -22,6 +22,9 @@ WHERE s.id = sqlc.arg(id) AND c.name = ANY (sqlc.arg(names)::text[]);
 
 -- name: UnciteOthers :exec
 DELETE FROM citations WHERE snapshot_id = $1 AND name <> ALL (sqlc.arg(names)::text[]);
+
+-- name: Cited :many
+SELECT o.name, o.bucket FROM citations c JOIN bucket_objects o ON o.name = c.name WHERE c.snapshot_id = $1 AND c.name = ANY (sqlc.arg(names)::text[]);
 
 -- name: CountCited :one
 SELECT count(*) FROM citations WHERE snapshot_id = $1 AND name = ANY (sqlc.arg(names)::text[]);
@@ -65,10 +68,20 @@ WITH young AS (
 )
 DELETE FROM bucket_objects d WHERE d.name = ANY (sqlc.arg(names)::text[]) AND d.name NOT IN (SELECT name FROM young);
 
+-- name: BucketOf :one
+SELECT coalesce((SELECT bucket FROM residencies WHERE tenant_id = $1), 'default')::text;
+
 -- name: RegisterPart :exec
 WITH object AS (INSERT INTO bucket_objects (name, bucket) VALUES (sqlc.arg(name), sqlc.arg(bucket)) RETURNING name)
 INSERT INTO upload_parts (upload_id, n, tenant_id, name)
 SELECT sqlc.arg(upload)::text, sqlc.arg(n)::integer, sqlc.arg(tenant)::text, object.name FROM object;
 
 -- name: Parts :many
-SELECT name FROM upload_parts WHERE upload_id = $1 AND tenant_id = $2 ORDER BY n;
+SELECT o.name, o.bucket FROM upload_parts p JOIN bucket_objects o ON o.name = p.name WHERE p.upload_id = $1 AND p.tenant_id = $2 ORDER BY p.n;
+
+-- name: NeededCompats :many
+-- A template's snapshot needs no VMM of its own, since another boots its disk.
+SELECT asked::text FROM unnest(sqlc.arg(keys)::text[]) AS asked
+WHERE EXISTS (SELECT FROM nodes n WHERE n.compat = asked AND n.lost_at IS NULL)
+   OR EXISTS (SELECT FROM snapshots s JOIN sandboxes b ON b.snapshot_id = s.id WHERE s.compat = asked)
+   OR EXISTS (SELECT FROM snapshots s JOIN checkpoints c ON c.snapshot_id = s.id WHERE s.compat = asked);

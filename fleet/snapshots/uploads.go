@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"paddock/fleet/snapshots/bucket"
 	"paddock/fleet/snapshots/internal/queries"
 	"paddock/fleet/snapshots/parts"
 	"paddock/fleet/workerpb"
@@ -28,6 +29,14 @@ func (c *Catalog) StoreUpload(ctx context.Context, tenant id.Tenant, upload stri
 	if err != nil {
 		return err
 	}
+	home, err := c.q.BucketOf(ctx, tenant)
+	if err != nil {
+		return err
+	}
+	store, err := c.bucket(home)
+	if err != nil {
+		return err
+	}
 	var part bytes.Buffer
 	for n := 0; n == 0 || part.Len() == parts.Bytes; n++ {
 		part.Reset()
@@ -38,12 +47,12 @@ func (c *Catalog) StoreUpload(ctx context.Context, tenant id.Tenant, upload stri
 			return err
 		}
 		name := "uploads/" + strings.ToLower(rand.Text())
-		err := c.q.RegisterPart(ctx, queries.RegisterPartParams{Name: name, Bucket: defaultBucket, Upload: upload, N: int32(n), Tenant: string(tenant)})
+		err := c.q.RegisterPart(ctx, queries.RegisterPartParams{Name: name, Bucket: home, Upload: upload, N: int32(n), Tenant: string(tenant)})
 		if err != nil {
 			return err
 		}
 		putCtx, cancel := context.WithTimeout(ctx, partTimeout)
-		err = c.bucket.Put(putCtx, name, file.Seal(n, part.Bytes()))
+		err = store.Put(putCtx, name, file.Seal(n, part.Bytes()))
 		cancel()
 		if err != nil {
 			return errBucket(err)
@@ -58,9 +67,13 @@ func (c *Catalog) OpenUpload(ctx context.Context, tenant id.Tenant, upload strin
 	if err != nil {
 		return nil, err
 	}
-	names, err := c.q.Parts(ctx, queries.PartsParams{UploadID: upload, TenantID: tenant})
-	return file.Reader(len(names), func(n int) (io.ReadCloser, error) {
-		body, err := c.bucket.Get(ctx, names[n])
+	objects, err := c.q.Parts(ctx, queries.PartsParams{UploadID: upload, TenantID: tenant})
+	return file.Reader(len(objects), func(n int) (io.ReadCloser, error) {
+		store, err := c.bucket(objects[n].Bucket)
+		if err != nil {
+			return nil, err
+		}
+		body, err := store.Get(ctx, objects[n].Name)
 		if err != nil {
 			return nil, errBucket(err)
 		}
@@ -70,10 +83,13 @@ func (c *Catalog) OpenUpload(ctx context.Context, tenant id.Tenant, upload strin
 
 // SignUploadParts lets a worker that has the tenant's key read an upload.
 func (c *Catalog) SignUploadParts(ctx context.Context, tenant id.Tenant, upload string) (*workerpb.Upload, error) {
-	names, err := c.q.Parts(ctx, queries.PartsParams{UploadID: upload, TenantID: tenant})
-	signed := &workerpb.Upload{Id: upload, PartUrls: make([]string, len(names))}
-	for i := 0; i < len(names) && err == nil; i++ {
-		signed.PartUrls[i], err = c.bucket.SignGet(ctx, names[i], uploadURLLifetime)
+	objects, err := c.q.Parts(ctx, queries.PartsParams{UploadID: upload, TenantID: tenant})
+	signed := &workerpb.Upload{Id: upload, PartUrls: make([]string, len(objects))}
+	for i := 0; i < len(objects) && err == nil; i++ {
+		var store bucket.Bucket
+		if store, err = c.bucket(objects[i].Bucket); err == nil {
+			signed.PartUrls[i], err = store.SignGet(ctx, objects[i].Name, uploadURLLifetime)
+		}
 	}
 	return signed, err
 }

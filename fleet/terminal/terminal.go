@@ -67,6 +67,7 @@ func (s Service) Attach(ctx context.Context, target access.Target, process id.Pr
 		release()
 		return nil, err
 	}
+	output.EndOnDrain()
 	return &Session{
 		ctx: ctx, end: end, release: release, output: output, process: process, offset: offset,
 		write:  func(data []byte) error { return s.Access.Input(ctx, target, process, data, false) },

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"paddock/vm"
 )
@@ -70,4 +71,22 @@ func (w *Worker) takeOver(sb *sandbox) {
 			w.log.Error("an adopted VM has no way out", "sandbox", sb.id, "error", err)
 		}
 	})
+}
+
+// olderCompats returns the keys of the snapshots that only an older VMM restores here.
+func (w *Worker) olderCompats() (keys []string) {
+	for _, driver := range w.config.Older {
+		keys = append(keys, driver.Compat().Key())
+	}
+	return keys
+}
+
+// RunningCompats returns the keys of the VMMs that sandboxes run under, which their next snapshots will need.
+func (w *Worker) RunningCompats() (keys []string) {
+	for _, sb := range w.all() {
+		if machine := sb.view().machine; machine != nil && !slices.Contains(keys, machine.Compat().Key()) {
+			keys = append(keys, machine.Compat().Key())
+		}
+	}
+	return keys
 }

@@ -53,7 +53,7 @@ func (w *Worker) report(ctx context.Context, stopping bool) error {
 		DiskMib: int64(float64(total>>20) * w.config.DiskOvercommit), DiskLow: w.disk.low.Load(),
 		PlatformPools: w.config.PlatformPools, CachedSnapshotIds: w.cache.IDs(),
 		PackageHosts: w.config.PackageHosts, IntermediateKey: w.egress.wantedKey(),
-		Labels: w.config.Labels, Version: w.config.Version, Stopping: stopping,
+		Labels: w.config.Labels, Version: w.config.Version, Stopping: stopping, OlderCompats: w.olderCompats(),
 	}
 	request.Pooled, request.PooledSnapshotIds = w.pool.report()
 	for _, sb := range w.all() {

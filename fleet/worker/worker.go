@@ -32,6 +32,7 @@ type Config struct {
 	StateDir string
 	Volume   *volume.Volume
 	Driver   vm.Driver
+	Older    []vm.Driver // see vm.Config
 	Limits   vm.Limits
 	Images   Images
 
@@ -94,7 +95,7 @@ func Open(ctx context.Context, config Config) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	w.host, err = vm.Open(vm.Config{Dir: filepath.Join(config.Volume.Path(), "machines"), Driver: config.Driver, Limits: config.Limits, Log: w.log})
+	w.host, err = vm.Open(vm.Config{Dir: filepath.Join(config.Volume.Path(), "machines"), Driver: config.Driver, Older: config.Older, Limits: config.Limits, Log: w.log})
 	if err != nil {
 		return nil, err
 	}

@@ -56,6 +56,8 @@ const (
 	ImageServiceImportImageProcedure = "/paddock.worker.v1.ImageService/ImportImage"
 	// ControlServiceJoinProcedure is the fully-qualified name of the ControlService's Join RPC.
 	ControlServiceJoinProcedure = "/paddock.worker.v1.ControlService/Join"
+	// ControlServiceRenewProcedure is the fully-qualified name of the ControlService's Renew RPC.
+	ControlServiceRenewProcedure = "/paddock.worker.v1.ControlService/Renew"
 	// ControlServiceHeartbeatProcedure is the fully-qualified name of the ControlService's Heartbeat
 	// RPC.
 	ControlServiceHeartbeatProcedure = "/paddock.worker.v1.ControlService/Heartbeat"
@@ -71,6 +73,9 @@ const (
 	// ControlServiceAppendEgressLogProcedure is the fully-qualified name of the ControlService's
 	// AppendEgressLog RPC.
 	ControlServiceAppendEgressLogProcedure = "/paddock.worker.v1.ControlService/AppendEgressLog"
+	// ControlServiceNeededCompatsProcedure is the fully-qualified name of the ControlService's
+	// NeededCompats RPC.
+	ControlServiceNeededCompatsProcedure = "/paddock.worker.v1.ControlService/NeededCompats"
 )
 
 // WorkerServiceClient is a client for the paddock.worker.v1.WorkerService service.
@@ -423,6 +428,8 @@ func (UnimplementedImageServiceHandler) ImportImage(context.Context, *ImportImag
 type ControlServiceClient interface {
 	// Join trades a join token for a certificate. It alone needs none.
 	Join(context.Context, *JoinRequest) (*JoinResponse, error)
+	// Renew certifies a new key for the node that calls.
+	Renew(context.Context, *RenewRequest) (*JoinResponse, error)
 	Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error)
 	// SignUpload registers fresh object names for a snapshot that this worker is
 	// uploading.
@@ -432,6 +439,8 @@ type ControlServiceClient interface {
 	// ResolveSecret gives a secret that the rules of a sandbox on this worker refer to.
 	ResolveSecret(context.Context, *ResolveSecretRequest) (*ResolveSecretResponse, error)
 	AppendEgressLog(context.Context, *AppendEgressLogRequest) (*AppendEgressLogResponse, error)
+	// NeededCompats returns those of some compatibility keys for which a VMM must be kept.
+	NeededCompats(context.Context, *CompatKeys) (*CompatKeys, error)
 }
 
 // NewControlServiceClient constructs a client for the paddock.worker.v1.ControlService service. By
@@ -449,6 +458,12 @@ func NewControlServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			httpClient,
 			baseURL+ControlServiceJoinProcedure,
 			connect.WithSchema(controlServiceMethods.ByName("Join")),
+			connect.WithClientOptions(opts...),
+		),
+		renew: connect.NewClient[RenewRequest, JoinResponse](
+			httpClient,
+			baseURL+ControlServiceRenewProcedure,
+			connect.WithSchema(controlServiceMethods.ByName("Renew")),
 			connect.WithClientOptions(opts...),
 		),
 		heartbeat: connect.NewClient[HeartbeatRequest, HeartbeatResponse](
@@ -481,22 +496,39 @@ func NewControlServiceClient(httpClient connect.HTTPClient, baseURL string, opts
 			connect.WithSchema(controlServiceMethods.ByName("AppendEgressLog")),
 			connect.WithClientOptions(opts...),
 		),
+		neededCompats: connect.NewClient[CompatKeys, CompatKeys](
+			httpClient,
+			baseURL+ControlServiceNeededCompatsProcedure,
+			connect.WithSchema(controlServiceMethods.ByName("NeededCompats")),
+			connect.WithClientOptions(opts...),
+		),
 	}
 }
 
 // controlServiceClient implements ControlServiceClient.
 type controlServiceClient struct {
 	join            *connect.Client[JoinRequest, JoinResponse]
+	renew           *connect.Client[RenewRequest, JoinResponse]
 	heartbeat       *connect.Client[HeartbeatRequest, HeartbeatResponse]
 	signUpload      *connect.Client[SignUploadRequest, SignResponse]
 	signDownload    *connect.Client[SignDownloadRequest, SignResponse]
 	resolveSecret   *connect.Client[ResolveSecretRequest, ResolveSecretResponse]
 	appendEgressLog *connect.Client[AppendEgressLogRequest, AppendEgressLogResponse]
+	neededCompats   *connect.Client[CompatKeys, CompatKeys]
 }
 
 // Join calls paddock.worker.v1.ControlService.Join.
 func (c *controlServiceClient) Join(ctx context.Context, req *JoinRequest) (*JoinResponse, error) {
 	response, err := c.join.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
+// Renew calls paddock.worker.v1.ControlService.Renew.
+func (c *controlServiceClient) Renew(ctx context.Context, req *RenewRequest) (*JoinResponse, error) {
+	response, err := c.renew.CallUnary(ctx, connect.NewRequest(req))
 	if response != nil {
 		return response.Msg, err
 	}
@@ -548,10 +580,21 @@ func (c *controlServiceClient) AppendEgressLog(ctx context.Context, req *AppendE
 	return nil, err
 }
 
+// NeededCompats calls paddock.worker.v1.ControlService.NeededCompats.
+func (c *controlServiceClient) NeededCompats(ctx context.Context, req *CompatKeys) (*CompatKeys, error) {
+	response, err := c.neededCompats.CallUnary(ctx, connect.NewRequest(req))
+	if response != nil {
+		return response.Msg, err
+	}
+	return nil, err
+}
+
 // ControlServiceHandler is an implementation of the paddock.worker.v1.ControlService service.
 type ControlServiceHandler interface {
 	// Join trades a join token for a certificate. It alone needs none.
 	Join(context.Context, *JoinRequest) (*JoinResponse, error)
+	// Renew certifies a new key for the node that calls.
+	Renew(context.Context, *RenewRequest) (*JoinResponse, error)
 	Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error)
 	// SignUpload registers fresh object names for a snapshot that this worker is
 	// uploading.
@@ -561,6 +604,8 @@ type ControlServiceHandler interface {
 	// ResolveSecret gives a secret that the rules of a sandbox on this worker refer to.
 	ResolveSecret(context.Context, *ResolveSecretRequest) (*ResolveSecretResponse, error)
 	AppendEgressLog(context.Context, *AppendEgressLogRequest) (*AppendEgressLogResponse, error)
+	// NeededCompats returns those of some compatibility keys for which a VMM must be kept.
+	NeededCompats(context.Context, *CompatKeys) (*CompatKeys, error)
 }
 
 // NewControlServiceHandler builds an HTTP handler from the service implementation. It returns the
@@ -574,6 +619,12 @@ func NewControlServiceHandler(svc ControlServiceHandler, opts ...connect.Handler
 		ControlServiceJoinProcedure,
 		svc.Join,
 		connect.WithSchema(controlServiceMethods.ByName("Join")),
+		connect.WithHandlerOptions(opts...),
+	)
+	controlServiceRenewHandler := connect.NewUnaryHandlerSimple(
+		ControlServiceRenewProcedure,
+		svc.Renew,
+		connect.WithSchema(controlServiceMethods.ByName("Renew")),
 		connect.WithHandlerOptions(opts...),
 	)
 	controlServiceHeartbeatHandler := connect.NewUnaryHandlerSimple(
@@ -606,10 +657,18 @@ func NewControlServiceHandler(svc ControlServiceHandler, opts ...connect.Handler
 		connect.WithSchema(controlServiceMethods.ByName("AppendEgressLog")),
 		connect.WithHandlerOptions(opts...),
 	)
+	controlServiceNeededCompatsHandler := connect.NewUnaryHandlerSimple(
+		ControlServiceNeededCompatsProcedure,
+		svc.NeededCompats,
+		connect.WithSchema(controlServiceMethods.ByName("NeededCompats")),
+		connect.WithHandlerOptions(opts...),
+	)
 	return "/paddock.worker.v1.ControlService/", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case ControlServiceJoinProcedure:
 			controlServiceJoinHandler.ServeHTTP(w, r)
+		case ControlServiceRenewProcedure:
+			controlServiceRenewHandler.ServeHTTP(w, r)
 		case ControlServiceHeartbeatProcedure:
 			controlServiceHeartbeatHandler.ServeHTTP(w, r)
 		case ControlServiceSignUploadProcedure:
@@ -620,6 +679,8 @@ func NewControlServiceHandler(svc ControlServiceHandler, opts ...connect.Handler
 			controlServiceResolveSecretHandler.ServeHTTP(w, r)
 		case ControlServiceAppendEgressLogProcedure:
 			controlServiceAppendEgressLogHandler.ServeHTTP(w, r)
+		case ControlServiceNeededCompatsProcedure:
+			controlServiceNeededCompatsHandler.ServeHTTP(w, r)
 		default:
 			http.NotFound(w, r)
 		}
@@ -631,6 +692,10 @@ type UnimplementedControlServiceHandler struct{}
 
 func (UnimplementedControlServiceHandler) Join(context.Context, *JoinRequest) (*JoinResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.worker.v1.ControlService.Join is not implemented"))
+}
+
+func (UnimplementedControlServiceHandler) Renew(context.Context, *RenewRequest) (*JoinResponse, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.worker.v1.ControlService.Renew is not implemented"))
 }
 
 func (UnimplementedControlServiceHandler) Heartbeat(context.Context, *HeartbeatRequest) (*HeartbeatResponse, error) {
@@ -651,4 +716,8 @@ func (UnimplementedControlServiceHandler) ResolveSecret(context.Context, *Resolv
 
 func (UnimplementedControlServiceHandler) AppendEgressLog(context.Context, *AppendEgressLogRequest) (*AppendEgressLogResponse, error) {
 	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.worker.v1.ControlService.AppendEgressLog is not implemented"))
+}
+
+func (UnimplementedControlServiceHandler) NeededCompats(context.Context, *CompatKeys) (*CompatKeys, error) {
+	return nil, connect.NewError(connect.CodeUnimplemented, errors.New("paddock.worker.v1.ControlService.NeededCompats is not implemented"))
 }

@@ -75,7 +75,7 @@ func (x SandboxReport_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SandboxReport_State.Descriptor instead.
 func (SandboxReport_State) EnumDescriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{23, 0}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{25, 0}
 }
 
 // Fault is a tenants/fault.Error, sent as an error's detail.
@@ -1381,8 +1381,12 @@ type JoinRequest struct {
 	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
 	// In DER.
 	CertificateRequest []byte `protobuf:"bytes,2,opt,name=certificate_request,json=certificateRequest,proto3" json:"certificate_request,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The worker renews its certificate, which may therefore expire.
+	Renews bool `protobuf:"varint,3,opt,name=renews,proto3" json:"renews,omitempty"`
+	// To come back as the node that this expired certificate names. The request is then for the same key.
+	FormerCertificate []byte `protobuf:"bytes,4,opt,name=former_certificate,json=formerCertificate,proto3" json:"former_certificate,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *JoinRequest) Reset() {
@@ -1429,6 +1433,109 @@ func (x *JoinRequest) GetCertificateRequest() []byte {
 	return nil
 }
 
+func (x *JoinRequest) GetRenews() bool {
+	if x != nil {
+		return x.Renews
+	}
+	return false
+}
+
+func (x *JoinRequest) GetFormerCertificate() []byte {
+	if x != nil {
+		return x.FormerCertificate
+	}
+	return nil
+}
+
+type RenewRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In DER.
+	CertificateRequest []byte `protobuf:"bytes,1,opt,name=certificate_request,json=certificateRequest,proto3" json:"certificate_request,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *RenewRequest) Reset() {
+	*x = RenewRequest{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RenewRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RenewRequest) ProtoMessage() {}
+
+func (x *RenewRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
+func (*RenewRequest) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *RenewRequest) GetCertificateRequest() []byte {
+	if x != nil {
+		return x.CertificateRequest
+	}
+	return nil
+}
+
+type CompatKeys struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Keys          []string               `protobuf:"bytes,1,rep,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CompatKeys) Reset() {
+	*x = CompatKeys{}
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CompatKeys) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CompatKeys) ProtoMessage() {}
+
+func (x *CompatKeys) ProtoReflect() protoreflect.Message {
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CompatKeys.ProtoReflect.Descriptor instead.
+func (*CompatKeys) Descriptor() ([]byte, []int) {
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *CompatKeys) GetKeys() []string {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
 type JoinResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Both in DER. The certificate names the node.
@@ -1440,7 +1547,7 @@ type JoinResponse struct {
 
 func (x *JoinResponse) Reset() {
 	*x = JoinResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[21]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1452,7 +1559,7 @@ func (x *JoinResponse) String() string {
 func (*JoinResponse) ProtoMessage() {}
 
 func (x *JoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[21]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1465,7 +1572,7 @@ func (x *JoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinResponse.ProtoReflect.Descriptor instead.
 func (*JoinResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{21}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *JoinResponse) GetCertificate() []byte {
@@ -1512,14 +1619,16 @@ type HeartbeatRequest struct {
 	// The release of the worker.
 	Version string `protobuf:"bytes,21,opt,name=version,proto3" json:"version,omitempty"`
 	// This is its last report before it stops. Its VMs run on.
-	Stopping      bool `protobuf:"varint,22,opt,name=stopping,proto3" json:"stopping,omitempty"`
+	Stopping bool `protobuf:"varint,22,opt,name=stopping,proto3" json:"stopping,omitempty"`
+	// The keys of the older VMMs that it keeps, whose snapshots it restores too.
+	OlderCompats  []string `protobuf:"bytes,50,rep,name=older_compats,json=olderCompats,proto3" json:"older_compats,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HeartbeatRequest) Reset() {
 	*x = HeartbeatRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[22]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1531,7 +1640,7 @@ func (x *HeartbeatRequest) String() string {
 func (*HeartbeatRequest) ProtoMessage() {}
 
 func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[22]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1544,7 +1653,7 @@ func (x *HeartbeatRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatRequest.ProtoReflect.Descriptor instead.
 func (*HeartbeatRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{22}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *HeartbeatRequest) GetAddress() string {
@@ -1673,6 +1782,13 @@ func (x *HeartbeatRequest) GetStopping() bool {
 	return false
 }
 
+func (x *HeartbeatRequest) GetOlderCompats() []string {
+	if x != nil {
+		return x.OlderCompats
+	}
+	return nil
+}
+
 type SandboxReport struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Fence *Fence                 `protobuf:"bytes,1,opt,name=fence,proto3" json:"fence,omitempty"`
@@ -1685,7 +1801,7 @@ type SandboxReport struct {
 
 func (x *SandboxReport) Reset() {
 	*x = SandboxReport{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[23]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1697,7 +1813,7 @@ func (x *SandboxReport) String() string {
 func (*SandboxReport) ProtoMessage() {}
 
 func (x *SandboxReport) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[23]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1710,7 +1826,7 @@ func (x *SandboxReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SandboxReport.ProtoReflect.Descriptor instead.
 func (*SandboxReport) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{23}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SandboxReport) GetFence() *Fence {
@@ -1751,7 +1867,7 @@ type HeartbeatResponse struct {
 
 func (x *HeartbeatResponse) Reset() {
 	*x = HeartbeatResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[24]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1763,7 +1879,7 @@ func (x *HeartbeatResponse) String() string {
 func (*HeartbeatResponse) ProtoMessage() {}
 
 func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[24]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1776,7 +1892,7 @@ func (x *HeartbeatResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HeartbeatResponse.ProtoReflect.Descriptor instead.
 func (*HeartbeatResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{24}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *HeartbeatResponse) GetBase() *SnapshotRef {
@@ -1825,7 +1941,7 @@ type Pool struct {
 
 func (x *Pool) Reset() {
 	*x = Pool{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[25]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1837,7 +1953,7 @@ func (x *Pool) String() string {
 func (*Pool) ProtoMessage() {}
 
 func (x *Pool) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[25]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1850,7 +1966,7 @@ func (x *Pool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pool.ProtoReflect.Descriptor instead.
 func (*Pool) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{25}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Pool) GetSnapshot() *SnapshotRef {
@@ -1886,7 +2002,7 @@ type SignUploadRequest struct {
 
 func (x *SignUploadRequest) Reset() {
 	*x = SignUploadRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[26]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1898,7 +2014,7 @@ func (x *SignUploadRequest) String() string {
 func (*SignUploadRequest) ProtoMessage() {}
 
 func (x *SignUploadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[26]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1911,7 +2027,7 @@ func (x *SignUploadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignUploadRequest.ProtoReflect.Descriptor instead.
 func (*SignUploadRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{26}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *SignUploadRequest) GetSnapshotId() string {
@@ -1945,7 +2061,7 @@ type SignDownloadRequest struct {
 
 func (x *SignDownloadRequest) Reset() {
 	*x = SignDownloadRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[27]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1957,7 +2073,7 @@ func (x *SignDownloadRequest) String() string {
 func (*SignDownloadRequest) ProtoMessage() {}
 
 func (x *SignDownloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[27]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1970,7 +2086,7 @@ func (x *SignDownloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignDownloadRequest.ProtoReflect.Descriptor instead.
 func (*SignDownloadRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{27}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SignDownloadRequest) GetSnapshotId() string {
@@ -1996,7 +2112,7 @@ type SignResponse struct {
 
 func (x *SignResponse) Reset() {
 	*x = SignResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[28]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2008,7 +2124,7 @@ func (x *SignResponse) String() string {
 func (*SignResponse) ProtoMessage() {}
 
 func (x *SignResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[28]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2021,7 +2137,7 @@ func (x *SignResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignResponse.ProtoReflect.Descriptor instead.
 func (*SignResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{28}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SignResponse) GetObjects() []*SignResponse_Object {
@@ -2049,7 +2165,7 @@ type Egress struct {
 
 func (x *Egress) Reset() {
 	*x = Egress{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[29]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2061,7 +2177,7 @@ func (x *Egress) String() string {
 func (*Egress) ProtoMessage() {}
 
 func (x *Egress) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[29]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2074,7 +2190,7 @@ func (x *Egress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Egress.ProtoReflect.Descriptor instead.
 func (*Egress) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{29}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Egress) GetName() string {
@@ -2113,7 +2229,7 @@ type SetEgressResponse struct {
 
 func (x *SetEgressResponse) Reset() {
 	*x = SetEgressResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[30]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2125,7 +2241,7 @@ func (x *SetEgressResponse) String() string {
 func (*SetEgressResponse) ProtoMessage() {}
 
 func (x *SetEgressResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[30]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2138,7 +2254,7 @@ func (x *SetEgressResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetEgressResponse.ProtoReflect.Descriptor instead.
 func (*SetEgressResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{30}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{32}
 }
 
 type ResolveSecretRequest struct {
@@ -2152,7 +2268,7 @@ type ResolveSecretRequest struct {
 
 func (x *ResolveSecretRequest) Reset() {
 	*x = ResolveSecretRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[31]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2164,7 +2280,7 @@ func (x *ResolveSecretRequest) String() string {
 func (*ResolveSecretRequest) ProtoMessage() {}
 
 func (x *ResolveSecretRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[31]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2177,7 +2293,7 @@ func (x *ResolveSecretRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveSecretRequest.ProtoReflect.Descriptor instead.
 func (*ResolveSecretRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{31}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ResolveSecretRequest) GetSandboxId() string {
@@ -2215,7 +2331,7 @@ type ResolveSecretResponse struct {
 
 func (x *ResolveSecretResponse) Reset() {
 	*x = ResolveSecretResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[32]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2227,7 +2343,7 @@ func (x *ResolveSecretResponse) String() string {
 func (*ResolveSecretResponse) ProtoMessage() {}
 
 func (x *ResolveSecretResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[32]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2240,7 +2356,7 @@ func (x *ResolveSecretResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveSecretResponse.ProtoReflect.Descriptor instead.
 func (*ResolveSecretResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{32}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ResolveSecretResponse) GetValue() string {
@@ -2281,7 +2397,7 @@ type AppendEgressLogRequest struct {
 
 func (x *AppendEgressLogRequest) Reset() {
 	*x = AppendEgressLogRequest{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[33]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2293,7 +2409,7 @@ func (x *AppendEgressLogRequest) String() string {
 func (*AppendEgressLogRequest) ProtoMessage() {}
 
 func (x *AppendEgressLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[33]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2306,7 +2422,7 @@ func (x *AppendEgressLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendEgressLogRequest.ProtoReflect.Descriptor instead.
 func (*AppendEgressLogRequest) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{33}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *AppendEgressLogRequest) GetEntries() []byte {
@@ -2324,7 +2440,7 @@ type AppendEgressLogResponse struct {
 
 func (x *AppendEgressLogResponse) Reset() {
 	*x = AppendEgressLogResponse{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[34]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2336,7 +2452,7 @@ func (x *AppendEgressLogResponse) String() string {
 func (*AppendEgressLogResponse) ProtoMessage() {}
 
 func (x *AppendEgressLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[34]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2349,7 +2465,7 @@ func (x *AppendEgressLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AppendEgressLogResponse.ProtoReflect.Descriptor instead.
 func (*AppendEgressLogResponse) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{34}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{36}
 }
 
 type SignResponse_Object struct {
@@ -2362,7 +2478,7 @@ type SignResponse_Object struct {
 
 func (x *SignResponse_Object) Reset() {
 	*x = SignResponse_Object{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[38]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2374,7 +2490,7 @@ func (x *SignResponse_Object) String() string {
 func (*SignResponse_Object) ProtoMessage() {}
 
 func (x *SignResponse_Object) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[38]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2387,7 +2503,7 @@ func (x *SignResponse_Object) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignResponse_Object.ProtoReflect.Descriptor instead.
 func (*SignResponse_Object) Descriptor() ([]byte, []int) {
-	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{28, 0}
+	return file_fleet_workerpb_worker_proto_rawDescGZIP(), []int{30, 0}
 }
 
 func (x *SignResponse_Object) GetName() string {
@@ -2506,13 +2622,20 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\n" +
 	"entrypoint\x18\x05 \x03(\tR\n" +
 	"entrypoint\x12\x10\n" +
-	"\x03cmd\x18\x06 \x03(\tR\x03cmd\"Y\n" +
+	"\x03cmd\x18\x06 \x03(\tR\x03cmd\"\xa0\x01\n" +
 	"\vJoinRequest\x12\x19\n" +
 	"\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05token\x12/\n" +
-	"\x13certificate_request\x18\x02 \x01(\fR\x12certificateRequest\"D\n" +
+	"\x13certificate_request\x18\x02 \x01(\fR\x12certificateRequest\x12\x16\n" +
+	"\x06renews\x18\x03 \x01(\bR\x06renews\x12-\n" +
+	"\x12former_certificate\x18\x04 \x01(\fR\x11formerCertificate\"?\n" +
+	"\fRenewRequest\x12/\n" +
+	"\x13certificate_request\x18\x01 \x01(\fR\x12certificateRequest\" \n" +
+	"\n" +
+	"CompatKeys\x12\x12\n" +
+	"\x04keys\x18\x01 \x03(\tR\x04keys\"D\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x12\n" +
-	"\x04root\x18\x02 \x01(\fR\x04root\"\xef\x06\n" +
+	"\x04root\x18\x02 \x01(\fR\x04root\"\x94\a\n" +
 	"\x10HeartbeatRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x121\n" +
 	"\x06compat\x18\x02 \x01(\v2\x19.paddock.worker.v1.CompatR\x06compat\x12\x1d\n" +
@@ -2534,7 +2657,8 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\x0eplatform_pools\x18\x0f \x03(\v26.paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntryR\rplatformPools\x12G\n" +
 	"\x06labels\x18\x14 \x03(\v2/.paddock.worker.v1.HeartbeatRequest.LabelsEntryR\x06labels\x12\x18\n" +
 	"\aversion\x18\x15 \x01(\tR\aversion\x12\x1a\n" +
-	"\bstopping\x18\x16 \x01(\bR\bstopping\x1a@\n" +
+	"\bstopping\x18\x16 \x01(\bR\bstopping\x12#\n" +
+	"\rolder_compats\x182 \x03(\tR\folderCompats\x1a@\n" +
 	"\x12PlatformPoolsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\x1a9\n" +
@@ -2609,15 +2733,17 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\tSetEgress\x12\x19.paddock.worker.v1.Egress\x1a$.paddock.worker.v1.SetEgressResponse2\xc7\x01\n" +
 	"\fImageService\x12Y\n" +
 	"\fResolveImage\x12 .paddock.worker.v1.RegistryImage\x1a'.paddock.worker.v1.ResolveImageResponse\x12\\\n" +
-	"\vImportImage\x12%.paddock.worker.v1.ImportImageRequest\x1a&.paddock.worker.v1.ImportImageResponse2\xad\x04\n" +
+	"\vImportImage\x12%.paddock.worker.v1.ImportImageRequest\x1a&.paddock.worker.v1.ImportImageResponse2\xc7\x05\n" +
 	"\x0eControlService\x12G\n" +
-	"\x04Join\x12\x1e.paddock.worker.v1.JoinRequest\x1a\x1f.paddock.worker.v1.JoinResponse\x12V\n" +
+	"\x04Join\x12\x1e.paddock.worker.v1.JoinRequest\x1a\x1f.paddock.worker.v1.JoinResponse\x12I\n" +
+	"\x05Renew\x12\x1f.paddock.worker.v1.RenewRequest\x1a\x1f.paddock.worker.v1.JoinResponse\x12V\n" +
 	"\tHeartbeat\x12#.paddock.worker.v1.HeartbeatRequest\x1a$.paddock.worker.v1.HeartbeatResponse\x12S\n" +
 	"\n" +
 	"SignUpload\x12$.paddock.worker.v1.SignUploadRequest\x1a\x1f.paddock.worker.v1.SignResponse\x12W\n" +
 	"\fSignDownload\x12&.paddock.worker.v1.SignDownloadRequest\x1a\x1f.paddock.worker.v1.SignResponse\x12b\n" +
 	"\rResolveSecret\x12'.paddock.worker.v1.ResolveSecretRequest\x1a(.paddock.worker.v1.ResolveSecretResponse\x12h\n" +
-	"\x0fAppendEgressLog\x12).paddock.worker.v1.AppendEgressLogRequest\x1a*.paddock.worker.v1.AppendEgressLogResponseB\x18Z\x16paddock/fleet/workerpbb\x06proto3"
+	"\x0fAppendEgressLog\x12).paddock.worker.v1.AppendEgressLogRequest\x1a*.paddock.worker.v1.AppendEgressLogResponse\x12M\n" +
+	"\rNeededCompats\x12\x1d.paddock.worker.v1.CompatKeys\x1a\x1d.paddock.worker.v1.CompatKeysB\x18Z\x16paddock/fleet/workerpbb\x06proto3"
 
 var (
 	file_fleet_workerpb_worker_proto_rawDescOnce sync.Once
@@ -2632,7 +2758,7 @@ func file_fleet_workerpb_worker_proto_rawDescGZIP() []byte {
 }
 
 var file_fleet_workerpb_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_fleet_workerpb_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_fleet_workerpb_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_fleet_workerpb_worker_proto_goTypes = []any{
 	(SandboxReport_State)(0),        // 0: paddock.worker.v1.SandboxReport.State
 	(*Fault)(nil),                   // 1: paddock.worker.v1.Fault
@@ -2656,32 +2782,34 @@ var file_fleet_workerpb_worker_proto_goTypes = []any{
 	(*ImportImageRequest)(nil),      // 19: paddock.worker.v1.ImportImageRequest
 	(*ImportImageResponse)(nil),     // 20: paddock.worker.v1.ImportImageResponse
 	(*JoinRequest)(nil),             // 21: paddock.worker.v1.JoinRequest
-	(*JoinResponse)(nil),            // 22: paddock.worker.v1.JoinResponse
-	(*HeartbeatRequest)(nil),        // 23: paddock.worker.v1.HeartbeatRequest
-	(*SandboxReport)(nil),           // 24: paddock.worker.v1.SandboxReport
-	(*HeartbeatResponse)(nil),       // 25: paddock.worker.v1.HeartbeatResponse
-	(*Pool)(nil),                    // 26: paddock.worker.v1.Pool
-	(*SignUploadRequest)(nil),       // 27: paddock.worker.v1.SignUploadRequest
-	(*SignDownloadRequest)(nil),     // 28: paddock.worker.v1.SignDownloadRequest
-	(*SignResponse)(nil),            // 29: paddock.worker.v1.SignResponse
-	(*Egress)(nil),                  // 30: paddock.worker.v1.Egress
-	(*SetEgressResponse)(nil),       // 31: paddock.worker.v1.SetEgressResponse
-	(*ResolveSecretRequest)(nil),    // 32: paddock.worker.v1.ResolveSecretRequest
-	(*ResolveSecretResponse)(nil),   // 33: paddock.worker.v1.ResolveSecretResponse
-	(*AppendEgressLogRequest)(nil),  // 34: paddock.worker.v1.AppendEgressLogRequest
-	(*AppendEgressLogResponse)(nil), // 35: paddock.worker.v1.AppendEgressLogResponse
-	nil,                             // 36: paddock.worker.v1.StartRequest.EnvEntry
-	nil,                             // 37: paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntry
-	nil,                             // 38: paddock.worker.v1.HeartbeatRequest.LabelsEntry
-	(*SignResponse_Object)(nil),     // 39: paddock.worker.v1.SignResponse.Object
-	nil,                             // 40: paddock.worker.v1.Egress.VersionsEntry
+	(*RenewRequest)(nil),            // 22: paddock.worker.v1.RenewRequest
+	(*CompatKeys)(nil),              // 23: paddock.worker.v1.CompatKeys
+	(*JoinResponse)(nil),            // 24: paddock.worker.v1.JoinResponse
+	(*HeartbeatRequest)(nil),        // 25: paddock.worker.v1.HeartbeatRequest
+	(*SandboxReport)(nil),           // 26: paddock.worker.v1.SandboxReport
+	(*HeartbeatResponse)(nil),       // 27: paddock.worker.v1.HeartbeatResponse
+	(*Pool)(nil),                    // 28: paddock.worker.v1.Pool
+	(*SignUploadRequest)(nil),       // 29: paddock.worker.v1.SignUploadRequest
+	(*SignDownloadRequest)(nil),     // 30: paddock.worker.v1.SignDownloadRequest
+	(*SignResponse)(nil),            // 31: paddock.worker.v1.SignResponse
+	(*Egress)(nil),                  // 32: paddock.worker.v1.Egress
+	(*SetEgressResponse)(nil),       // 33: paddock.worker.v1.SetEgressResponse
+	(*ResolveSecretRequest)(nil),    // 34: paddock.worker.v1.ResolveSecretRequest
+	(*ResolveSecretResponse)(nil),   // 35: paddock.worker.v1.ResolveSecretResponse
+	(*AppendEgressLogRequest)(nil),  // 36: paddock.worker.v1.AppendEgressLogRequest
+	(*AppendEgressLogResponse)(nil), // 37: paddock.worker.v1.AppendEgressLogResponse
+	nil,                             // 38: paddock.worker.v1.StartRequest.EnvEntry
+	nil,                             // 39: paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntry
+	nil,                             // 40: paddock.worker.v1.HeartbeatRequest.LabelsEntry
+	(*SignResponse_Object)(nil),     // 41: paddock.worker.v1.SignResponse.Object
+	nil,                             // 42: paddock.worker.v1.Egress.VersionsEntry
 }
 var file_fleet_workerpb_worker_proto_depIdxs = []int32{
 	2,  // 0: paddock.worker.v1.StartRequest.fence:type_name -> paddock.worker.v1.Fence
 	4,  // 1: paddock.worker.v1.StartRequest.snapshot:type_name -> paddock.worker.v1.SnapshotRef
 	3,  // 2: paddock.worker.v1.StartRequest.size:type_name -> paddock.worker.v1.Size
-	36, // 3: paddock.worker.v1.StartRequest.env:type_name -> paddock.worker.v1.StartRequest.EnvEntry
-	30, // 4: paddock.worker.v1.StartRequest.egress:type_name -> paddock.worker.v1.Egress
+	38, // 3: paddock.worker.v1.StartRequest.env:type_name -> paddock.worker.v1.StartRequest.EnvEntry
+	32, // 4: paddock.worker.v1.StartRequest.egress:type_name -> paddock.worker.v1.Egress
 	6,  // 5: paddock.worker.v1.StartRequest.startup:type_name -> paddock.worker.v1.Startup
 	2,  // 6: paddock.worker.v1.SetPausedRequest.fence:type_name -> paddock.worker.v1.Fence
 	2,  // 7: paddock.worker.v1.CaptureRequest.fence:type_name -> paddock.worker.v1.Fence
@@ -2697,48 +2825,52 @@ var file_fleet_workerpb_worker_proto_depIdxs = []int32{
 	4,  // 17: paddock.worker.v1.ImportImageRequest.snapshot:type_name -> paddock.worker.v1.SnapshotRef
 	11, // 18: paddock.worker.v1.ImportImageResponse.upload:type_name -> paddock.worker.v1.CaptureResponse
 	12, // 19: paddock.worker.v1.HeartbeatRequest.compat:type_name -> paddock.worker.v1.Compat
-	24, // 20: paddock.worker.v1.HeartbeatRequest.sandboxes:type_name -> paddock.worker.v1.SandboxReport
-	37, // 21: paddock.worker.v1.HeartbeatRequest.platform_pools:type_name -> paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntry
-	38, // 22: paddock.worker.v1.HeartbeatRequest.labels:type_name -> paddock.worker.v1.HeartbeatRequest.LabelsEntry
+	26, // 20: paddock.worker.v1.HeartbeatRequest.sandboxes:type_name -> paddock.worker.v1.SandboxReport
+	39, // 21: paddock.worker.v1.HeartbeatRequest.platform_pools:type_name -> paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntry
+	40, // 22: paddock.worker.v1.HeartbeatRequest.labels:type_name -> paddock.worker.v1.HeartbeatRequest.LabelsEntry
 	2,  // 23: paddock.worker.v1.SandboxReport.fence:type_name -> paddock.worker.v1.Fence
 	0,  // 24: paddock.worker.v1.SandboxReport.state:type_name -> paddock.worker.v1.SandboxReport.State
 	4,  // 25: paddock.worker.v1.HeartbeatResponse.base:type_name -> paddock.worker.v1.SnapshotRef
-	30, // 26: paddock.worker.v1.HeartbeatResponse.egress:type_name -> paddock.worker.v1.Egress
-	26, // 27: paddock.worker.v1.HeartbeatResponse.pools:type_name -> paddock.worker.v1.Pool
+	32, // 26: paddock.worker.v1.HeartbeatResponse.egress:type_name -> paddock.worker.v1.Egress
+	28, // 27: paddock.worker.v1.HeartbeatResponse.pools:type_name -> paddock.worker.v1.Pool
 	4,  // 28: paddock.worker.v1.Pool.snapshot:type_name -> paddock.worker.v1.SnapshotRef
 	3,  // 29: paddock.worker.v1.Pool.size:type_name -> paddock.worker.v1.Size
-	39, // 30: paddock.worker.v1.SignResponse.objects:type_name -> paddock.worker.v1.SignResponse.Object
-	40, // 31: paddock.worker.v1.Egress.versions:type_name -> paddock.worker.v1.Egress.VersionsEntry
+	41, // 30: paddock.worker.v1.SignResponse.objects:type_name -> paddock.worker.v1.SignResponse.Object
+	42, // 31: paddock.worker.v1.Egress.versions:type_name -> paddock.worker.v1.Egress.VersionsEntry
 	5,  // 32: paddock.worker.v1.WorkerService.Start:input_type -> paddock.worker.v1.StartRequest
 	8,  // 33: paddock.worker.v1.WorkerService.SetPaused:input_type -> paddock.worker.v1.SetPausedRequest
 	10, // 34: paddock.worker.v1.WorkerService.Capture:input_type -> paddock.worker.v1.CaptureRequest
 	13, // 35: paddock.worker.v1.WorkerService.Stop:input_type -> paddock.worker.v1.StopRequest
 	15, // 36: paddock.worker.v1.WorkerService.BuildBase:input_type -> paddock.worker.v1.BuildBaseRequest
-	30, // 37: paddock.worker.v1.WorkerService.SetEgress:input_type -> paddock.worker.v1.Egress
+	32, // 37: paddock.worker.v1.WorkerService.SetEgress:input_type -> paddock.worker.v1.Egress
 	16, // 38: paddock.worker.v1.ImageService.ResolveImage:input_type -> paddock.worker.v1.RegistryImage
 	19, // 39: paddock.worker.v1.ImageService.ImportImage:input_type -> paddock.worker.v1.ImportImageRequest
 	21, // 40: paddock.worker.v1.ControlService.Join:input_type -> paddock.worker.v1.JoinRequest
-	23, // 41: paddock.worker.v1.ControlService.Heartbeat:input_type -> paddock.worker.v1.HeartbeatRequest
-	27, // 42: paddock.worker.v1.ControlService.SignUpload:input_type -> paddock.worker.v1.SignUploadRequest
-	28, // 43: paddock.worker.v1.ControlService.SignDownload:input_type -> paddock.worker.v1.SignDownloadRequest
-	32, // 44: paddock.worker.v1.ControlService.ResolveSecret:input_type -> paddock.worker.v1.ResolveSecretRequest
-	34, // 45: paddock.worker.v1.ControlService.AppendEgressLog:input_type -> paddock.worker.v1.AppendEgressLogRequest
-	7,  // 46: paddock.worker.v1.WorkerService.Start:output_type -> paddock.worker.v1.StartResponse
-	9,  // 47: paddock.worker.v1.WorkerService.SetPaused:output_type -> paddock.worker.v1.SetPausedResponse
-	11, // 48: paddock.worker.v1.WorkerService.Capture:output_type -> paddock.worker.v1.CaptureResponse
-	14, // 49: paddock.worker.v1.WorkerService.Stop:output_type -> paddock.worker.v1.StopResponse
-	11, // 50: paddock.worker.v1.WorkerService.BuildBase:output_type -> paddock.worker.v1.CaptureResponse
-	31, // 51: paddock.worker.v1.WorkerService.SetEgress:output_type -> paddock.worker.v1.SetEgressResponse
-	17, // 52: paddock.worker.v1.ImageService.ResolveImage:output_type -> paddock.worker.v1.ResolveImageResponse
-	20, // 53: paddock.worker.v1.ImageService.ImportImage:output_type -> paddock.worker.v1.ImportImageResponse
-	22, // 54: paddock.worker.v1.ControlService.Join:output_type -> paddock.worker.v1.JoinResponse
-	25, // 55: paddock.worker.v1.ControlService.Heartbeat:output_type -> paddock.worker.v1.HeartbeatResponse
-	29, // 56: paddock.worker.v1.ControlService.SignUpload:output_type -> paddock.worker.v1.SignResponse
-	29, // 57: paddock.worker.v1.ControlService.SignDownload:output_type -> paddock.worker.v1.SignResponse
-	33, // 58: paddock.worker.v1.ControlService.ResolveSecret:output_type -> paddock.worker.v1.ResolveSecretResponse
-	35, // 59: paddock.worker.v1.ControlService.AppendEgressLog:output_type -> paddock.worker.v1.AppendEgressLogResponse
-	46, // [46:60] is the sub-list for method output_type
-	32, // [32:46] is the sub-list for method input_type
+	22, // 41: paddock.worker.v1.ControlService.Renew:input_type -> paddock.worker.v1.RenewRequest
+	25, // 42: paddock.worker.v1.ControlService.Heartbeat:input_type -> paddock.worker.v1.HeartbeatRequest
+	29, // 43: paddock.worker.v1.ControlService.SignUpload:input_type -> paddock.worker.v1.SignUploadRequest
+	30, // 44: paddock.worker.v1.ControlService.SignDownload:input_type -> paddock.worker.v1.SignDownloadRequest
+	34, // 45: paddock.worker.v1.ControlService.ResolveSecret:input_type -> paddock.worker.v1.ResolveSecretRequest
+	36, // 46: paddock.worker.v1.ControlService.AppendEgressLog:input_type -> paddock.worker.v1.AppendEgressLogRequest
+	23, // 47: paddock.worker.v1.ControlService.NeededCompats:input_type -> paddock.worker.v1.CompatKeys
+	7,  // 48: paddock.worker.v1.WorkerService.Start:output_type -> paddock.worker.v1.StartResponse
+	9,  // 49: paddock.worker.v1.WorkerService.SetPaused:output_type -> paddock.worker.v1.SetPausedResponse
+	11, // 50: paddock.worker.v1.WorkerService.Capture:output_type -> paddock.worker.v1.CaptureResponse
+	14, // 51: paddock.worker.v1.WorkerService.Stop:output_type -> paddock.worker.v1.StopResponse
+	11, // 52: paddock.worker.v1.WorkerService.BuildBase:output_type -> paddock.worker.v1.CaptureResponse
+	33, // 53: paddock.worker.v1.WorkerService.SetEgress:output_type -> paddock.worker.v1.SetEgressResponse
+	17, // 54: paddock.worker.v1.ImageService.ResolveImage:output_type -> paddock.worker.v1.ResolveImageResponse
+	20, // 55: paddock.worker.v1.ImageService.ImportImage:output_type -> paddock.worker.v1.ImportImageResponse
+	24, // 56: paddock.worker.v1.ControlService.Join:output_type -> paddock.worker.v1.JoinResponse
+	24, // 57: paddock.worker.v1.ControlService.Renew:output_type -> paddock.worker.v1.JoinResponse
+	27, // 58: paddock.worker.v1.ControlService.Heartbeat:output_type -> paddock.worker.v1.HeartbeatResponse
+	31, // 59: paddock.worker.v1.ControlService.SignUpload:output_type -> paddock.worker.v1.SignResponse
+	31, // 60: paddock.worker.v1.ControlService.SignDownload:output_type -> paddock.worker.v1.SignResponse
+	35, // 61: paddock.worker.v1.ControlService.ResolveSecret:output_type -> paddock.worker.v1.ResolveSecretResponse
+	37, // 62: paddock.worker.v1.ControlService.AppendEgressLog:output_type -> paddock.worker.v1.AppendEgressLogResponse
+	23, // 63: paddock.worker.v1.ControlService.NeededCompats:output_type -> paddock.worker.v1.CompatKeys
+	48, // [48:64] is the sub-list for method output_type
+	32, // [32:48] is the sub-list for method input_type
 	32, // [32:32] is the sub-list for extension type_name
 	32, // [32:32] is the sub-list for extension extendee
 	0,  // [0:32] is the sub-list for field type_name
@@ -2753,14 +2885,14 @@ func file_fleet_workerpb_worker_proto_init() {
 		(*ImportImageRequest_Image)(nil),
 		(*ImportImageRequest_Archive)(nil),
 	}
-	file_fleet_workerpb_worker_proto_msgTypes[32].OneofWrappers = []any{}
+	file_fleet_workerpb_worker_proto_msgTypes[34].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fleet_workerpb_worker_proto_rawDesc), len(file_fleet_workerpb_worker_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   40,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

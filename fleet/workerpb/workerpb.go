@@ -21,8 +21,12 @@ const (
 	// traffic out. The worker counts from the sending, so its lease ends first.
 	Lease = 15 * time.Second
 
-	// ServerHost stands for the worker's own server in a signed URL.
+	// ServerHost stands for any of the worker's servers in a signed URL.
 	ServerHost = "paddock-server"
+	// ReadyPath is where a server answers 503 if a worker should use another.
+	ReadyPath = "/ready"
+	// LeavingHeader is on every answer of a server that is about to stop.
+	LeavingHeader = "Paddock-Leaving"
 
 	// JoinTokenSeparator ends the fingerprint of the root that a join token begins with.
 	JoinTokenSeparator = "@"

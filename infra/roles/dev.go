@@ -73,7 +73,7 @@ type Dev struct {
 
 // StartDev returns once a sandbox can be created. ctx bounds only the start.
 func StartDev(ctx context.Context, o DevOptions) (_ *Dev, err error) {
-	o.Worker.Network = o.Server.Network
+	o.Worker.Network, o.Worker.Servers, o.Server.DrainTimeout = o.Server.Network, []string{anyLoopback}, devDrainTimeout
 	if err := cmp.Or(o.Server.check(), o.Worker.check()); err != nil {
 		return nil, err
 	}
@@ -103,7 +103,7 @@ func StartDev(ctx context.Context, o DevOptions) (_ *Dev, err error) {
 
 	started := time.Now()
 	o.Worker.Data, o.Worker.Listen = filepath.Join(data, "worker"), anyLoopback
-	o.Worker.Server, o.Worker.JoinToken = d.server.RPCAddress.String(), d.server.trust.joinToken(time.Hour)
+	o.Worker.Servers, o.Worker.JoinToken = []string{d.server.RPCAddress.String()}, d.server.trust.joinToken(time.Hour)
 	if d.worker, err = StartWorker(ctx, o.Worker, d.Host); err != nil {
 		return nil, err
 	}
@@ -264,7 +264,8 @@ func giveToSudoUser(file *os.File) error {
 func (d *Dev) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), suspendsTimeout)
 	defer cancel()
-	err := errors.Join(os.RemoveAll(d.EnvPath), d.server.front.close())
+	err := os.RemoveAll(d.EnvPath)
+	d.server.drain()
 	suspendErr := d.server.fleet.SuspendNode(ctx, d.worker.Node, func(count int) {
 		if count > 0 {
 			d.progress(fmt.Sprintf("suspending sandboxes: %d", count))

@@ -2,11 +2,9 @@ package roles
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -23,63 +21,121 @@ const (
 	joinTimeout = 30 * time.Second
 	dialTimeout = 10 * time.Second
 	pingAfter   = 15 * time.Second
+	// renewPeriod is how often a worker looks whether its certificate is due, and tries again.
+	renewPeriod = time.Second
+	// maxRenewPause is the longest between two tries.
+	maxRenewPause = time.Minute
 )
 
-// nodeIdentity returns the identity that the worker got when it joined, and joins if it has not.
+func identityPath(o WorkerOptions) string { return filepath.Join(o.Data, "identity") }
+
+// nodeIdentity returns the identity that the worker got when it joined. It joins if it has not, or if that has expired.
 func nodeIdentity(ctx context.Context, o WorkerOptions) (*ca.Identity, error) {
-	path := filepath.Join(o.Data, "identity")
 	fingerprint, _, wellFormed := strings.Cut(o.JoinToken, workerpb.JoinTokenSeparator)
-	saved, err := os.ReadFile(path)
-	if !errors.Is(err, fs.ErrNotExist) {
-		if err != nil {
-			return nil, err
-		}
-		identity, err := ca.ParseIdentity(saved)
-		if err == nil && wellFormed && identity.Fingerprint() != fingerprint {
-			err = fmt.Errorf("this worker has joined other servers, with another secret store; to leave them, delete %s", path)
-		}
-		return identity, err
-	}
-	if !wellFormed {
+	saved, err := os.ReadFile(identityPath(o))
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && wellFormed:
+		return join(ctx, o, fingerprint, ca.NewKey(), nil)
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, errors.New("this worker has not joined yet: give --join-token what `paddock admin join-token` prints")
+	case err != nil:
+		return nil, err
 	}
-	key := ca.NewKey()
+	identity, err := ca.ParseIdentity(saved)
+	switch {
+	case err != nil:
+		return nil, err
+	case wellFormed && identity.Fingerprint() != fingerprint:
+		return nil, fmt.Errorf("this worker has joined other servers, with another secret store; to leave them, delete %s", identityPath(o))
+	case identity.Expired():
+		return rejoin(ctx, o, identity)
+	}
+	return identity, nil
+}
+
+// rejoin trades an expired certificate and a join token for a new certificate of the same node.
+func rejoin(ctx context.Context, o WorkerOptions, expired *ca.Identity) (identity *ca.Identity, err error) {
+	if o.JoinToken == "" {
+		err = errors.New("there is no join token")
+	} else {
+		identity, err = join(ctx, o, expired.Fingerprint(), expired.Key(), expired.Certificate())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("this node's certificate expired at %s; to get another, start the worker with a fresh --join-token: %w",
+			expired.Expires().UTC().Format(time.RFC3339), err)
+	}
+	return identity, nil
+}
+
+func join(ctx context.Context, o WorkerOptions, fingerprint string, key ca.Key, former []byte) (*ca.Identity, error) {
+	all := newServers(o.Servers, ca.JoinConfig(fingerprint), o.Log)
+	defer all.close()
+	identity, err := certify(ctx, o, key, func(ctx context.Context, request []byte) (*workerpb.JoinResponse, error) {
+		return controlClient(all).Join(ctx, &workerpb.JoinRequest{Token: o.JoinToken, CertificateRequest: request, Renews: true, FormerCertificate: former})
+	})
+	if err != nil {
+		return nil, fmt.Errorf("join the server at %s: %w", strings.Join(o.Servers, ", "), err)
+	}
+	return identity, nil
+}
+
+// certify has a server sign a key, and stores the result.
+func certify(ctx context.Context, o WorkerOptions, key ca.Key, ask func(context.Context, []byte) (*workerpb.JoinResponse, error)) (*ca.Identity, error) {
 	request, err := key.Request()
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
-	transport := serverTransport(o.Server, ca.JoinConfig(fingerprint))
-	defer transport.CloseIdleConnections()
-	reply, err := controlClient(transport).Join(ctx, &workerpb.JoinRequest{Token: o.JoinToken, CertificateRequest: request})
+	reply, err := ask(ctx, request)
 	if err != nil {
-		return nil, fmt.Errorf("join the server at %s: %w", o.Server, err)
+		return nil, err
 	}
 	identity, err := key.Identity(reply.GetCertificate(), reply.GetRoot())
 	if err != nil {
 		return nil, err
 	}
-	return identity, writeFile(path, identity.Encode(), nil)
+	return identity, writeFile(identityPath(o), identity.Encode(), nil)
 }
 
-// serverTransport takes every request to the server at address, over HTTP/1.1.
-func serverTransport(address string, config *tls.Config) *http.Transport {
-	dialer := &tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout, KeepAlive: pingAfter}, Config: config}
-	return &http.Transport{
-		DialTLSContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return dialer.DialContext(ctx, "tcp", address)
-		},
-		MaxIdleConnsPerHost: 16, IdleConnTimeout: idleTimeout / 2, DisableCompression: true,
-	}
+// keepCertified renews a worker's identity, with a new key, whenever it is due.
+func (c *closers) keepCertified(o WorkerOptions, identity *ca.Identity, all *servers) {
+	var tried time.Time
+	var failure error
+	c.every(renewPeriod, "renew the node's certificate", o.Log, func(ctx context.Context) error {
+		if !identity.Due() || time.Since(tried) < min(time.Until(identity.Expires()).Abs()/10, maxRenewPause) {
+			return failure
+		}
+		var next *ca.Identity
+		if tried = time.Now(); identity.Expired() {
+			if next, failure = rejoin(ctx, o, identity); failure != nil && ctx.Err() == nil {
+				o.Log.Error("this node is cut off from its servers", "error", failure)
+			}
+		} else {
+			next, failure = certify(ctx, o, ca.NewKey(), func(ctx context.Context, request []byte) (*workerpb.JoinResponse, error) {
+				return controlClient(all).Renew(ctx, &workerpb.RenewRequest{CertificateRequest: request})
+			})
+		}
+		if failure == nil {
+			identity.Become(next)
+			all.reconnect()
+			o.Log.Info("the node's certificate is renewed", "expires", identity.Expires())
+		}
+		return failure
+	})
 }
 
-func controlClient(transport *http.Transport) workerpb.ControlServiceClient {
-	return workerpb.NewControlServiceClient(&http.Client{Transport: transport}, "https://"+workerpb.ServerHost,
-		connect.WithReadMaxBytes(workerpb.MaxMessageBytes), connect.WithAcceptCompression("gzip", nil, nil))
+var rpcOptions = connect.WithClientOptions(connect.WithReadMaxBytes(workerpb.MaxMessageBytes), connect.WithAcceptCompression("gzip", nil, nil))
+
+func controlClient(transport http.RoundTripper) workerpb.ControlServiceClient {
+	return workerpb.NewControlServiceClient(&http.Client{Transport: transport}, "https://"+workerpb.ServerHost, rpcOptions)
 }
 
-// bucketTransport follows a signed URL to the worker's own server, or to an S3 service.
+func usageClient(transport http.RoundTripper) workerpb.UsageServiceClient {
+	return workerpb.NewUsageServiceClient(&http.Client{Transport: transport}, "https://"+workerpb.ServerHost, rpcOptions)
+}
+
+// bucketTransport follows a signed URL to one of the worker's servers, or to an S3 service.
 type bucketTransport struct{ server, s3 http.RoundTripper }
 
 func (t bucketTransport) RoundTrip(request *http.Request) (*http.Response, error) {

@@ -106,7 +106,7 @@ func (s *Server) serveTenants(ctx context.Context, o ServerOptions, listener net
 	if config.GetCertificate != nil {
 		listener = eitherProtocol(listener, config)
 	}
-	s.front.serve(listener, nil, handler, o.Log)
+	s.front = openFrontDoor(listener, handler, o.Log)
 	return nil
 }
 

@@ -58,7 +58,7 @@ func TestDevAnswersInPlainHTTPAndTLSOnOnePort(t *testing.T) {
 	check(err)
 	o := ServerOptions{Data: t.TempDir(), Previews: PreviewOptions{Local: true}, Log: slog.New(slog.DiscardHandler)}
 	check(s.serveTenants(t.Context(), o, listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Proto, " ", r.TLS != nil) })))
-	defer func() { check(s.front.close()) }()
+	defer s.front.close(t.Context())
 	silent, err := net.Dial("tcp", listener.Addr().String()) // it must hold nobody up
 	check(err)
 	defer silent.Close()

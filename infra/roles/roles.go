@@ -23,8 +23,6 @@ const (
 	readHeaderTimeout = 10 * time.Second
 	idleTimeout       = 2 * time.Minute
 	maxHeaderBytes    = 64 << 10
-	// drainTime is how long requests get to end when a listener closes.
-	drainTime = 2 * time.Second
 )
 
 // closers undoes a start, last step first.
@@ -64,29 +62,29 @@ func (c *closers) listen(address, flag string) (net.Listener, error) {
 	return listener, nil
 }
 
-// serve answers on a listener, with TLS if config is not nil.
+// serve answers on a listener, with TLS if config is not nil. Its clients are our own, which retry, so its end waits for none.
 func (c *closers) serve(listener net.Listener, config *tls.Config, handler http.Handler, log *slog.Logger) {
-	server := &http.Server{
-		Handler: handler, TLSConfig: config, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+	server := newHTTPServer(handler, log)
+	server.TLSConfig = config
+	go answer(server, listener, log)
+	c.addVoid(func() { server.Close() })
+}
+
+func newHTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
+	return &http.Server{
+		Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 		ReadHeaderTimeout: readHeaderTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
 	}
-	go func() {
-		serve := server.Serve
-		if config != nil {
-			serve = func(l net.Listener) error { return server.ServeTLS(l, "", "") }
-		}
-		if err := serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			log.Error("a listener failed", "address", listener.Addr(), "error", err)
-		}
-	}()
-	c.addVoid(func() {
-		if config == nil { // our own processes retry, so only tenants are waited for
-			ctx, cancel := context.WithTimeout(context.Background(), drainTime)
-			defer cancel()
-			_ = server.Shutdown(ctx)
-		}
-		server.Close()
-	})
+}
+
+func answer(server *http.Server, listener net.Listener, log *slog.Logger) {
+	serve := server.Serve
+	if server.TLSConfig != nil {
+		serve = func(l net.Listener) error { return server.ServeTLS(l, "", "") }
+	}
+	if err := serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		log.Error("a listener failed", "address", listener.Addr(), "error", err)
+	}
 }
 
 // every runs pass now and then once a period. It logs a failure once, not on every try.

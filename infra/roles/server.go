@@ -10,7 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -31,10 +31,7 @@ import (
 	"paddock/fleet/outbound"
 	"paddock/fleet/previews"
 	"paddock/fleet/snapshots"
-	"paddock/fleet/snapshots/bucket"
 	"paddock/fleet/templates"
-	"paddock/fleet/workerpb"
-	"paddock/secrets"
 	"paddock/secrets/values"
 	"paddock/secrets/vault"
 	"paddock/tenants/audit"
@@ -49,9 +46,12 @@ import (
 )
 
 const (
-	bucketPath                    = "/bucket/"
-	bucketKey     secrets.Purpose = "bucket"
-	cleanUpPeriod                 = 10 * time.Minute
+	cleanUpPeriod = 10 * time.Minute
+
+	// DefaultCertificateLifetime is that of the certificates between servers and workers.
+	DefaultCertificateLifetime = 30 * 24 * time.Hour
+	minCertificateLifetime     = 5 * time.Second
+	maxCertificateLifetime     = 365 * 24 * time.Hour
 )
 
 // ServerOptions are the settings of a server.
@@ -69,11 +69,15 @@ type ServerOptions struct {
 	BackupWindow       time.Duration
 	AuditRetention     time.Duration
 	LostAfter          time.Duration
-	Previews           PreviewOptions
-	Plans              PlanOptions
-	Billing            BillingOptions
-	Console            ConsoleOptions
-	Log                *slog.Logger
+	// A stopping server fails /readyz for DrainDelay, and then gives its work DrainTimeout.
+	DrainDelay, DrainTimeout time.Duration
+	CertificateLifetime      time.Duration     // zero is the default
+	TenantBuckets            map[string]string // URLs by name
+	Previews                 PreviewOptions
+	Plans                    PlanOptions
+	Billing                  BillingOptions
+	Console                  ConsoleOptions
+	Log                      *slog.Logger
 }
 
 func (o ServerOptions) check() error {
@@ -86,6 +90,12 @@ func (o ServerOptions) check() error {
 	if o.LostAfter < nodes.MinLostAfter {
 		return fmt.Errorf("--lost-after must be %s or more, by when a node's lease has surely ended", nodes.MinLostAfter)
 	}
+	if max(o.DrainDelay, o.DrainTimeout) > maxDrainTime {
+		return fmt.Errorf("--drain-delay and --drain-timeout can each be at most %s", maxDrainTime)
+	}
+	if lifetime := o.CertificateLifetime; lifetime != 0 && (lifetime < minCertificateLifetime || lifetime > maxCertificateLifetime) {
+		return errors.New("--certificate-lifetime must be from 5s to 365d")
+	}
 	_, err := o.Network.dialer()
 	return cmp.Or(err, o.Billing.check())
 }
@@ -95,12 +105,14 @@ type Server struct {
 	Address, RPCAddress net.Addr
 
 	closers closers
-	front   closers // the tenants' listeners
+	options ServerOptions
+	front   *frontDoor
+	gate    *control.Gate
+	leaving atomic.Bool
 
 	db      *db.DB
 	trust   trust
 	sealer  cipher.AEAD
-	bucket  bucket.Bucket
 	metrics *prometheus.Registry
 	jobs    *jobs.Queue
 
@@ -131,7 +143,7 @@ func StartServer(ctx context.Context, o ServerOptions) (_ *Server, err error) {
 	if err := o.check(); err != nil {
 		return nil, err
 	}
-	s := &Server{forWorkers: http.NewServeMux(), metrics: prometheus.NewRegistry()}
+	s := &Server{options: o, forWorkers: http.NewServeMux(), metrics: prometheus.NewRegistry()}
 	defer s.closers.closeOnError(&err)
 	public, err := s.closers.listen(o.Listen, "--listen")
 	if err != nil {
@@ -143,7 +155,7 @@ func StartServer(ctx context.Context, o ServerOptions) (_ *Server, err error) {
 	}
 	s.Address, s.RPCAddress = public.Addr(), internal.Addr()
 	for _, open := range []func(context.Context, ServerOptions) error{
-		s.openStores, s.openTenants, s.openQuota, s.openFleet, s.openOutbound, s.openUsage, s.openBilling,
+		s.openStores, s.openTenants, s.openQuota, s.openBuckets, s.openFleet, s.openOutbound, s.openUsage, s.openBilling,
 		s.openBuilds, s.openPreviews, s.openCode, s.openPeople,
 	} {
 		if err := open(ctx, o); err != nil {
@@ -154,7 +166,9 @@ func StartServer(ctx context.Context, o ServerOptions) (_ *Server, err error) {
 		Authority: s.trust.authority, Interception: s.trust.interception, Signer: s.trust.signer,
 		Nodes: s.nodes, Snapshots: s.snapshots, Templates: s.templates, Fleet: s.fleet, Outbound: s.outbound, Log: o.Log,
 	}).Handler())
-	s.closers.serve(internal, s.trust.identity.AcceptNodes(), control.RefuseRevoked(s.nodes, s.forWorkers), o.Log)
+	s.gate = &control.Gate{Nodes: s.nodes, Next: s.forWorkers}
+	s.metrics.MustRegister(s.gate)
+	s.closers.serve(internal, s.trust.identity.AcceptNodes(), s.gate, o.Log)
 	s.closers.addVoid(s.fleet.Close)
 
 	forTenants, err := s.fronts(ctx, o)
@@ -164,8 +178,11 @@ func StartServer(ctx context.Context, o ServerOptions) (_ *Server, err error) {
 	if err := s.startJobs(ctx, o); err != nil {
 		return nil, err
 	}
-	s.closers.add(s.front.close)
-	return s, s.serveTenants(ctx, o, public, forTenants)
+	if err := s.serveTenants(ctx, o, public, forTenants); err != nil {
+		return nil, err
+	}
+	s.closers.addVoid(s.drain)
+	return s, nil
 }
 
 func (s *Server) openStores(ctx context.Context, o ServerOptions) (err error) {
@@ -177,17 +194,12 @@ func (s *Server) openStores(ctx context.Context, o ServerOptions) (err error) {
 	if s.trust, err = s.closers.openTrust(ctx, o.Data, o.Vault); err != nil {
 		return err
 	}
+	s.trust.authority = s.trust.authority.WithLifetime(cmp.Or(o.CertificateLifetime, DefaultCertificateLifetime))
 	if s.trust.identity, err = s.trust.authority.IssueServer(); err != nil {
 		return err
 	}
 	if s.sealer, err = s.trust.keyring.Sealer(ctx); err != nil {
 		return err
-	}
-	if s.bucket, err = s.openBucket(ctx, o); err != nil {
-		return err
-	}
-	if folder, ok := s.bucket.(http.Handler); ok {
-		s.forWorkers.Handle(bucketPath, folder)
 	}
 	s.jobs, err = jobs.New(s.db, o.Log)
 	return err
@@ -204,11 +216,10 @@ func (s *Server) openFleet(_ context.Context, o ServerOptions) error {
 	s.nodes = nodes.NewRegistry(s.db, s.trust.identity.DialNode)
 	s.metrics.MustRegister(s.nodes)
 	s.closers.addVoid(s.nodes.Close)
-	s.snapshots = snapshots.NewCatalog(s.db, s.bucket, s.trust.keyring, o.BackupWindow)
 	s.templates = s.newTemplates(o)
 	s.fleet = fleet.New(fleet.Config{
 		DB: s.db, Audit: s.audit, Quota: s.quota, Nodes: s.nodes, Snapshots: s.snapshots, Templates: s.templates, Log: o.Log, Metrics: s.metrics,
-		RoomWait: fleet.DefaultRoomWait,
+		RoomWait: fleet.DefaultRoomWait, MoveGrace: fleet.DefaultMoveGrace,
 	})
 	s.access = access.New(s.db, s.audit, s.fleet)
 	return nil
@@ -220,7 +231,7 @@ func (s *Server) fronts(ctx context.Context, o ServerOptions) (handler http.Hand
 	handler = api.New(api.Config{
 		Fleet: s.fleet, Access: s.access, Outbound: s.outbound, Keys: s.keys, Audit: s.audit, Signer: s.trust.signer, Standing: s.standing,
 		Builds: s.builds, Previews: s.previews, Code: s.code, Quota: s.quota, Usage: s.usage, Billing: s.billing,
-		Ready: s.db.Ping, PublicURL: o.PublicURL, Log: o.Log, Metrics: s.metrics,
+		Ready: s.ready, PublicURL: o.PublicURL, Log: o.Log, Metrics: s.metrics,
 	})
 	for _, front := range []func(context.Context, ServerOptions, http.Handler) (http.Handler, error){
 		s.metricsFront, s.consoleFront, s.e2bFront, s.previewFront, s.envdFront,
@@ -252,29 +263,6 @@ func (s *Server) openOutbound(_ context.Context, o ServerOptions) error {
 	return nil
 }
 
-func (s *Server) openBucket(ctx context.Context, o ServerOptions) (bucket.Bucket, error) {
-	key, err := s.trust.keyring.Key(ctx, bucketKey)
-	if err != nil {
-		return nil, err
-	}
-	folder, err := filepath.Abs(filepath.Join(o.Data, "bucket"))
-	if err != nil {
-		return nil, err
-	}
-	store, err := bucket.Open(ctx, bucket.Config{
-		URL:           cmp.Or(o.BucketURL, (&url.URL{Scheme: "file", Path: folder}).String()),
-		FolderBaseURL: "https://" + workerpb.ServerHost + bucketPath,
-		SigningKey:    key[:],
-	})
-	if err != nil {
-		return nil, err
-	}
-	if err := store.Check(ctx); err != nil {
-		o.Log.Error("the bucket cannot be reached, so nothing can be suspended or woken until it can", "error", err)
-	}
-	return store, nil
-}
-
 // metricsFront serves metrics, on a listener of their own or in front of the API.
 func (s *Server) metricsFront(_ context.Context, o ServerOptions, forTenants http.Handler) (http.Handler, error) {
 	mux := http.NewServeMux()
@@ -301,7 +289,12 @@ func (s *Server) metricsFront(_ context.Context, o ServerOptions, forTenants htt
 
 // startJobs starts the periodic work. Each job is safe on several servers at once.
 func (s *Server) startJobs(ctx context.Context, o ServerOptions) error {
-	s.closers.every(fleet.ReconcilePeriod, "reconcile", o.Log, s.fleet.Reconcile)
+	s.closers.every(fleet.ReconcilePeriod, "reconcile", o.Log, func(ctx context.Context) error {
+		if s.leaving.Load() { // it would take on work that a drain then waits for
+			return nil
+		}
+		return s.fleet.Reconcile(ctx)
+	})
 	s.closers.every(nodes.WatchPeriod, "watch nodes", o.Log, func(ctx context.Context) error {
 		lost, err := s.nodes.Watch(ctx, o.LostAfter)
 		for _, node := range lost {
@@ -327,5 +320,5 @@ func (s *Server) startJobs(ctx context.Context, o ServerOptions) error {
 	return s.jobs.Start(ctx)
 }
 
-// Close stops the server. Sandboxes run on, and any server finishes its open operations.
+// Close drains the server and stops it. Sandboxes run on, and any server finishes its open operations.
 func (s *Server) Close() error { return s.closers.close() }

@@ -3,13 +3,9 @@ package roles
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"time"
 
-	"connectrpc.com/connect"
-
 	"paddock/fleet/control"
-	"paddock/fleet/workerpb"
 	"paddock/tenants/quota"
 	"paddock/tenants/usage"
 )
@@ -38,9 +34,4 @@ func (s *Server) startUsageJobs(o ServerOptions) {
 	s.closers.every(usage.StoragePeriod, "meter storage", o.Log, func(ctx context.Context) error {
 		return usage.MeterStorage(ctx, s.db, time.Now())
 	})
-}
-
-func usageClient(transport *http.Transport) workerpb.UsageServiceClient {
-	return workerpb.NewUsageServiceClient(&http.Client{Transport: transport}, "https://"+workerpb.ServerHost,
-		connect.WithReadMaxBytes(workerpb.MaxMessageBytes), connect.WithAcceptCompression("gzip", nil, nil))
 }

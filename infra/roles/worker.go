@@ -10,12 +10,14 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"paddock/egress/policy"
 	"paddock/fleet/templates/platform"
 	"paddock/fleet/worker"
+	"paddock/fleet/workerpb"
 	"paddock/infra/drivers"
 	"paddock/tenants/id"
 	"paddock/vm"
@@ -26,6 +28,7 @@ import (
 
 const (
 	maxPoolSize = 1000
+	shelfPeriod = time.Hour
 	// hostReserveMiB is the memory that VMs leave to the host by default, unless that is over a quarter of it.
 	hostReserveMiB = 2048
 )
@@ -33,8 +36,8 @@ const (
 // WorkerOptions are the settings of a worker.
 type WorkerOptions struct {
 	Data      string
-	Server    string // host:port of a server's RPCListen
-	JoinToken string // needed on the first start
+	Servers   []string // HOST:PORT of servers' RPCListen
+	JoinToken string   // needed on the first start
 	Listen    string
 	Advertise string // where servers reach Listen; empty is its own address
 	Labels    map[string]string
@@ -85,7 +88,7 @@ func (o WorkerOptions) check() error {
 		}
 	}
 	_, err := o.Network.dialer()
-	return err
+	return cmp.Or(err, checkServers(o.Servers))
 }
 
 // Host is what a worker runs VMs with.
@@ -169,9 +172,10 @@ func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, er
 		}
 		return nil
 	})
-	toServer, toS3 := serverTransport(o.Server, identity.DialServer()), http.DefaultTransport.(*http.Transport).Clone()
+	toServer, toS3 := newServers(o.Servers, identity.DialServer(), o.Log), http.DefaultTransport.(*http.Transport).Clone()
 	toS3.MaxIdleConnsPerHost = o.Transfers
-	w.closers.addVoid(toServer.CloseIdleConnections)
+	w.closers.addVoid(toServer.close)
+	w.closers.keepCertified(o, identity, toServer)
 	w.closers.addVoid(toS3.CloseIdleConnections)
 	dialer, err := o.Network.dialer()
 	if err != nil {
@@ -185,8 +189,12 @@ func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, er
 	for name, size := range o.TemplatePools {
 		platformPools[name] = int32(size)
 	}
+	shelf, err := drivers.OpenShelf(ctx, filepath.Join(o.Data, "vmm"), host.Driver.Driver, o.Driver)
+	if err != nil {
+		o.Log.Error("a VMM cannot be kept for older snapshots", "error", err)
+	}
 	w.worker, err = worker.Open(ctx, worker.Config{
-		StateDir: o.Data, Volume: w.volume, Driver: host.Driver.Driver, Limits: o.Limits, Images: host.Images,
+		StateDir: o.Data, Volume: w.volume, Driver: host.Driver.Driver, Older: shelf.Older, Limits: o.Limits, Images: host.Images,
 		Labels: o.Labels, Version: o.Version,
 		Address: w.Address, Control: controlClient(toServer), Usage: usageClient(toServer),
 		Bucket: &http.Client{Transport: bucketTransport{toServer, toS3}},
@@ -200,6 +208,17 @@ func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, er
 	}
 	w.closers.serve(listener, identity.AcceptServers(), w.worker.Handler(), o.Log)
 	w.worker.Run()
+	if len(shelf.Older) > 0 {
+		w.closers.every(shelfPeriod, "review the older VMMs", o.Log, func(ctx context.Context) error {
+			ctx, cancel := context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+			needed, err := controlClient(toServer).NeededCompats(ctx, &workerpb.CompatKeys{Keys: shelf.Keys()})
+			if err != nil {
+				return err
+			}
+			return shelf.Review(append(needed.GetKeys(), w.worker.RunningCompats()...), time.Now())
+		})
+	}
 	return w, nil
 }
 

@@ -2,9 +2,9 @@
 // servers share one identity, and each node has its own.
 //
 // Only servers hold the Authority. A worker makes a Key, joins through
-// JoinConfig, and from then on needs only its Identity. A certificate lasts as
-// long as the root and is never revoked: it proves which node is calling, and
-// the server decides whether that node is still welcome.
+// JoinConfig, and from then on needs only its Identity. A certificate is renewed
+// but never revoked: it proves which node is calling, and the server decides
+// whether that node is still welcome.
 package ca
 
 import (
@@ -38,7 +38,15 @@ const (
 )
 
 // Authority signs certificates. It is safe for concurrent use.
-type Authority struct{ self *Identity }
+type Authority struct {
+	self     *credential
+	lifetime time.Duration
+}
+
+// WithLifetime returns the authority, signing for that long. Zero, as from Open, is as long as the root lasts.
+func (a *Authority) WithLifetime(lifetime time.Duration) *Authority {
+	return &Authority{self: a.self, lifetime: lifetime}
+}
 
 // Open returns the authority kept in store, making it on first use.
 func Open(ctx context.Context, store secrets.Store) (*Authority, error) {
@@ -50,7 +58,7 @@ func Open(ctx context.Context, store secrets.Store) (*Authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the certificate authority: %w", err)
 	}
-	return &Authority{self: self}, nil
+	return &Authority{self: self.now()}, nil
 }
 
 func newRoot() ([]byte, error) {
@@ -79,20 +87,24 @@ func newRoot() ([]byte, error) {
 func (a *Authority) Root() []byte { return a.self.root.Raw }
 
 // Fingerprint names the root, for JoinConfig.
-func (a *Authority) Fingerprint() string { return a.self.Fingerprint() }
+func (a *Authority) Fingerprint() string { return fingerprint(a.self.root) }
 
 func fingerprint(cert *x509.Certificate) string {
 	return fmt.Sprintf("sha256:%x", sha256.Sum256(cert.Raw))
 }
 
-// IssueServer returns a fresh identity for a server, to be kept in memory only.
+// IssueServer returns a fresh identity for a server, to be kept in memory only. It renews itself.
 func (a *Authority) IssueServer() (*Identity, error) {
 	key := NewKey()
 	cert, err := a.sign(serverName, key.Public())
 	if err != nil {
 		return nil, err
 	}
-	return key.Identity(cert, a.Root())
+	identity, err := key.Identity(cert, a.Root())
+	if err == nil && a.lifetime > 0 {
+		identity.reissue = a.IssueServer
+	}
+	return identity, err
 }
 
 // SignNode returns, in DER, a certificate that makes the holder of key that node.
@@ -109,6 +121,14 @@ func (a *Authority) SignNode(node id.Node, key crypto.PublicKey) ([]byte, error)
 // SignNodeRequest is SignNode for a certificate request in DER. Only its key is
 // used: any name that it asks for is ignored.
 func (a *Authority) SignNodeRequest(node id.Node, request []byte) ([]byte, error) {
+	key, err := requestedKey(request)
+	if err != nil {
+		return nil, err
+	}
+	return a.SignNode(node, key)
+}
+
+func requestedKey(request []byte) (crypto.PublicKey, error) {
 	if len(request) > maxRequestBytes {
 		return nil, fault.Invalidf("a certificate request is at most %d bytes", maxRequestBytes)
 	}
@@ -119,15 +139,35 @@ func (a *Authority) SignNodeRequest(node id.Node, request []byte) ([]byte, error
 	if err != nil {
 		return nil, fault.Invalidf("the certificate request is not valid").Because(err)
 	}
-	return a.SignNode(node, parsed.PublicKey)
+	return parsed.PublicKey, nil
+}
+
+// Holder returns the node that a certificate of this authority's names, in date or not, if request is for its key.
+func (a *Authority) Holder(certDER, request []byte) (id.Node, error) {
+	key, err := requestedKey(request)
+	if err != nil {
+		return "", err
+	}
+	cert, err := x509.ParseCertificate(certDER)
+	if err != nil || cert.CheckSignatureFrom(a.self.root) != nil || nodeOf(cert) == "" {
+		return "", fault.Invalidf("the former certificate is not that of one of these servers' nodes")
+	}
+	if own, ok := cert.PublicKey.(ed25519.PublicKey); !ok || !own.Equal(key) {
+		return "", fault.Invalidf("the request is not for the former certificate's key")
+	}
+	return nodeOf(cert), nil
 }
 
 func (a *Authority) sign(name string, key crypto.PublicKey) ([]byte, error) {
+	from, until := a.self.root.NotBefore, a.self.root.NotAfter
+	if now := time.Now(); a.lifetime > 0 {
+		from, until = now.Add(-clockSkew), now.Add(a.lifetime)
+	}
 	return x509.CreateCertificate(rand.Reader, &x509.Certificate{
 		Subject:               pkix.Name{CommonName: name},
 		DNSNames:              []string{name},
-		NotBefore:             a.self.root.NotBefore,
-		NotAfter:              a.self.root.NotAfter,
+		NotBefore:             from,
+		NotAfter:              until,
 		KeyUsage:              x509.KeyUsageDigitalSignature,
 		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 		BasicConstraintsValid: true,

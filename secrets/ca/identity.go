@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"paddock/tenants/id"
 )
@@ -48,14 +50,45 @@ func (k Key) Identity(certDER, rootDER []byte) (*Identity, error) {
 	if err := cert.CheckSignatureFrom(root); err != nil {
 		return nil, fmt.Errorf("the certificate is from another authority: %w", err)
 	}
-	return &Identity{key: k, cert: cert, root: root}, nil
+	identity := &Identity{}
+	identity.held.Store(&credential{key: k, cert: cert, root: root})
+	return identity, nil
 }
 
 // Identity is all that a server or a node needs for mutual TLS: its key, its
-// certificate and the root.
+// certificate and the root. It is safe for concurrent use.
 type Identity struct {
+	held    atomic.Pointer[credential]
+	reissue func() (*Identity, error) // for a server's
+}
+
+type credential struct {
 	key        Key
 	cert, root *x509.Certificate
+}
+
+func (i *Identity) now() *credential { return i.held.Load() }
+
+// Become takes on the key and certificate of a renewal. Each later handshake shows them, under any of i's configurations.
+func (i *Identity) Become(renewed *Identity) { i.held.Store(renewed.now()) }
+
+// Key returns the identity's key.
+func (i *Identity) Key() Key { return i.now().key }
+
+// Certificate returns the identity's certificate, in DER.
+func (i *Identity) Certificate() []byte { return i.now().cert.Raw }
+
+// Expires returns when the certificate does.
+func (i *Identity) Expires() time.Time { return i.now().cert.NotAfter }
+
+// Expired reports whether it has.
+func (i *Identity) Expired() bool { return time.Now().After(i.Expires()) }
+
+// Due reports whether the certificate should be renewed: at half its life, and at once if it lasts as long as the root.
+func (i *Identity) Due() bool {
+	c := i.now()
+	issued := c.cert.NotBefore.Add(clockSkew)
+	return c.cert.NotAfter.Equal(c.root.NotAfter) || time.Since(issued) > c.cert.NotAfter.Sub(issued)/2
 }
 
 type storedIdentity struct {
@@ -67,7 +100,8 @@ type storedIdentity struct {
 
 // Encode returns the identity's stored form, which holds its key in the clear.
 func (i *Identity) Encode() []byte {
-	stored, _ := json.Marshal(storedIdentity{identityVersion, i.key.private.Seed(), i.cert.Raw, i.root.Raw}) // cannot fail
+	c := i.now()
+	stored, _ := json.Marshal(storedIdentity{identityVersion, c.key.private.Seed(), c.cert.Raw, c.root.Raw}) // cannot fail
 	return stored
 }
 
@@ -81,10 +115,10 @@ func ParseIdentity(data []byte) (*Identity, error) {
 }
 
 // Node returns the node whose identity this is. For a server's it is empty.
-func (i *Identity) Node() id.Node { return nodeOf(i.cert) }
+func (i *Identity) Node() id.Node { return nodeOf(i.now().cert) }
 
 // Fingerprint names the root that the identity trusts.
-func (i *Identity) Fingerprint() string { return fingerprint(i.root) }
+func (i *Identity) Fingerprint() string { return fingerprint(i.now().root) }
 
 func nodeOf(cert *x509.Certificate) id.Node {
 	if len(cert.DNSNames) != 1 {

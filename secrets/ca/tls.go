@@ -51,19 +51,28 @@ func (i *Identity) DialServer() *tls.Config {
 	return config
 }
 
-// config sends the root with the certificate, for JoinConfig's sake.
 func (i *Identity) config() *tls.Config {
-	roots := poolOf(i.root)
+	roots := poolOf(i.now().root)
 	return &tls.Config{
-		MinVersion: tls.VersionTLS13,
-		RootCAs:    roots,
-		ClientCAs:  roots,
-		Certificates: []tls.Certificate{{
-			Certificate: [][]byte{i.cert.Raw, i.root.Raw},
-			PrivateKey:  *i.key.private,
-			Leaf:        i.cert,
-		}},
+		MinVersion:           tls.VersionTLS13,
+		RootCAs:              roots,
+		ClientCAs:            roots,
+		GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return i.present() },
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return i.present() },
 	}
+}
+
+// present sends the root with the certificate, for JoinConfig's sake.
+func (i *Identity) present() (*tls.Certificate, error) {
+	if i.reissue != nil && i.Due() {
+		renewed, err := i.reissue()
+		if err != nil {
+			return nil, err
+		}
+		i.Become(renewed)
+	}
+	c := i.now()
+	return &tls.Certificate{Certificate: [][]byte{c.cert.Raw, c.root.Raw}, PrivateKey: *c.key.private, Leaf: c.cert}, nil
 }
 
 // JoinConfig is for a worker that has no identity yet. It accepts only a server

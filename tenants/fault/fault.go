@@ -58,6 +58,11 @@ func Missing(noun string) *Error {
 	return New(NotFound, noun+"_not_found", "no such %s", noun)
 }
 
+// Stopping returns the failure for a request that a server's shutdown ends.
+func Stopping() *Error {
+	return New(Unavailable, "server_stopping", "this server is stopping; try again, and another will answer")
+}
+
 // Because records the cause, for the log.
 func (e *Error) Because(cause error) *Error {
 	e.Cause = cause

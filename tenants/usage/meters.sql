@@ -2,7 +2,7 @@
 INSERT INTO usage_cuts (sandbox_id, seq, tenant_id, time) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING;
 
 -- name: FindRuns :many
--- A node speaks only for sandboxes that are or were placed on it.
+-- A node speaks only for sandboxes that are or were placed on it, and once one has left, only of runs that were cut by then.
 SELECT r.run::text AS run, s.id, s.tenant_id, s.subject, s.template, s.labels, s.vcpus, s.memory_mib, s.created_at, w.through,
     coalesce(w.elapsed_ms, 0)::bigint AS elapsed_ms, coalesce(w.cpu_used_ms, 0)::bigint AS cpu_used_ms,
     coalesce(w.egress_bytes, 0)::bigint AS egress_bytes,
@@ -10,7 +10,9 @@ SELECT r.run::text AS run, s.id, s.tenant_id, s.subject, s.template, s.labels, s
 FROM (SELECT unnest(@sandboxes::text[]) AS sandbox, unnest(@runs::text[]) AS run, unnest(@seqs::bigint[]) AS seq) AS r
 JOIN sandboxes s ON s.id = r.sandbox
 LEFT JOIN usage_runs w ON w.sandbox_id = s.id AND w.run = r.run
-WHERE s.node_id = @node::text OR EXISTS (SELECT FROM past_placements p WHERE p.sandbox_id = s.id AND p.node_id = @node::text);
+WHERE s.node_id = @node::text OR EXISTS (
+    SELECT FROM past_placements p WHERE p.sandbox_id = s.id AND p.node_id = @node::text
+      AND (p.left_seq IS NULL OR EXISTS (SELECT FROM usage_cuts c WHERE c.sandbox_id = s.id AND c.seq BETWEEN r.seq AND p.left_seq)));
 
 -- name: MoveWatermarks :exec
 INSERT INTO usage_runs (sandbox_id, run, tenant_id, through, elapsed_ms, cpu_used_ms, egress_bytes)

@@ -62,6 +62,9 @@ func (*Driver) Name() string { return Name }
 // Version is that of the binaries, such as "1.16.1".
 func (d *Driver) Version() string { return d.binaries.Version }
 
+// Binaries returns the programs that the driver runs.
+func (d *Driver) Binaries() release.Binaries { return d.binaries }
+
 // Compat implements vm.Driver.
 func (d *Driver) Compat() vm.Compat {
 	return vm.Compat{Driver: Name, Version: d.binaries.SnapshotFormat, CPU: vm.HostCPU(), HostKernel: vm.HostKernel()}

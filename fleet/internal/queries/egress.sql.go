@@ -69,12 +69,15 @@ func (q *Queries) ProfileInUse(ctx context.Context, name string) (bool, error) {
 }
 
 const sandboxOwners = `-- name: SandboxOwners :many
-SELECT id, tenant_id, subject, template FROM sandboxes WHERE id = ANY ($1::text[]) AND end_reason <> $2
+SELECT s.id, s.tenant_id, s.subject, s.template FROM sandboxes s
+WHERE s.id = ANY ($1::text[]) AND s.end_reason <> $2
+  AND (s.node_id = $3::text OR EXISTS (SELECT FROM past_placements p WHERE p.sandbox_id = s.id AND p.node_id = $3::text))
 `
 
 type SandboxOwnersParams struct {
 	Ids    []string
 	Erased string
+	Node   string
 }
 
 type SandboxOwnersRow struct {
@@ -85,7 +88,7 @@ type SandboxOwnersRow struct {
 }
 
 func (q *Queries) SandboxOwners(ctx context.Context, arg SandboxOwnersParams) ([]SandboxOwnersRow, error) {
-	rows, err := q.db.Query(ctx, sandboxOwners, arg.Ids, arg.Erased)
+	rows, err := q.db.Query(ctx, sandboxOwners, arg.Ids, arg.Erased, arg.Node)
 	if err != nil {
 		return nil, err
 	}

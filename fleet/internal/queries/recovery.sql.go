@@ -272,6 +272,24 @@ func (q *Queries) RepairMode(ctx context.Context, argID id.Node) (RepairModeRow,
 	return i, err
 }
 
+const runningCompat = `-- name: RunningCompat :one
+SELECT coalesce((SELECT s.compat FROM snapshots s WHERE s.id = $1::text AND s.compat = ANY (n.older_compats)), n.compat)::text
+FROM nodes n WHERE n.id = $2
+`
+
+type RunningCompatParams struct {
+	Snapshot string
+	Node     id.Node
+}
+
+// A VM that came from an older VMM's snapshot runs under that VMM.
+func (q *Queries) RunningCompat(ctx context.Context, arg RunningCompatParams) (string, error) {
+	row := q.db.QueryRow(ctx, runningCompat, arg.Snapshot, arg.Node)
+	var column_1 string
+	err := row.Scan(&column_1)
+	return column_1, err
+}
+
 const storedAt = `-- name: StoredAt :one
 SELECT p.created_at FROM snapshots p
 WHERE p.id = $1 AND EXISTS (SELECT FROM sandbox_events e WHERE e.sandbox_id = $2 AND e.state = 'suspended')

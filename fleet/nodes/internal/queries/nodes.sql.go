@@ -14,7 +14,7 @@ import (
 )
 
 const get = `-- name: Get :one
-SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1
+SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, nodes.older_compats, (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1
 `
 
 type GetRow struct {
@@ -51,13 +51,14 @@ func (q *Queries) Get(ctx context.Context, argID id.Node) (GetRow, error) {
 		&i.Node.RevokedAt,
 		&i.Node.DiscardUnknown,
 		&i.Node.CacheDigest,
+		&i.Node.OlderCompats,
 		&i.Silence,
 	)
 	return i, err
 }
 
 const list = `-- name: List :many
-SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, (now() - seen_at)::interval AS silence FROM nodes ORDER BY id
+SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, nodes.older_compats, (now() - seen_at)::interval AS silence FROM nodes ORDER BY id
 `
 
 type ListRow struct {
@@ -100,6 +101,7 @@ func (q *Queries) List(ctx context.Context) ([]ListRow, error) {
 			&i.Node.RevokedAt,
 			&i.Node.DiscardUnknown,
 			&i.Node.CacheDigest,
+			&i.Node.OlderCompats,
 			&i.Silence,
 		); err != nil {
 			return nil, err
@@ -144,14 +146,14 @@ func (q *Queries) Release(ctx context.Context, arg ReleaseParams) error {
 const report = `-- name: Report :one
 INSERT INTO nodes AS n (
     id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, package_hosts, pools,
-    labels, version, away, seen_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, now())
+    labels, version, away, older_compats, seen_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, now())
 ON CONFLICT (id) DO UPDATE SET
     address = excluded.address, compat = excluded.compat, host_kernel = excluded.host_kernel,
     base_build = excluded.base_build, vcpus = excluded.vcpus, memory_mib = excluded.memory_mib,
     disk_mib = excluded.disk_mib, overhead_mib = excluded.overhead_mib, disk_low = excluded.disk_low,
     pooled = excluded.pooled, package_hosts = excluded.package_hosts, pools = excluded.pools,
-    labels = excluded.labels, version = excluded.version, away = excluded.away,
+    labels = excluded.labels, version = excluded.version, away = excluded.away, older_compats = excluded.older_compats,
     seen_at = CASE WHEN n.lost_at IS NULL THEN greatest(n.seen_at, excluded.seen_at) ELSE n.seen_at END
 WHERE n.revoked_at IS NULL
 RETURNING lost_at, cache_digest
@@ -174,6 +176,7 @@ type ReportParams struct {
 	Labels       []byte
 	Version      string
 	Away         bool
+	OlderCompats []string
 }
 
 type ReportRow struct {
@@ -200,6 +203,7 @@ func (q *Queries) Report(ctx context.Context, arg ReportParams) (ReportRow, erro
 		arg.Labels,
 		arg.Version,
 		arg.Away,
+		arg.OlderCompats,
 	)
 	var i ReportRow
 	err := row.Scan(&i.LostAt, &i.CacheDigest)
@@ -216,7 +220,7 @@ WITH best AS (
       AND NOT c.disk_low AND c.lost_at IS NULL AND c.revoked_at IS NULL
       AND (c.intent = 'open' AND NOT c.away OR c.id = $5::text)
       AND c.labels @> coalesce((SELECT r.node_labels FROM residencies r WHERE r.tenant_id = current_setting('paddock.tenant', true)), '{}')
-      AND $6::text IN ('', c.compat)
+      AND ($6::text IN ('', c.compat) OR $6::text = ANY (c.older_compats))
       AND $5::text IN ('', c.id)
       AND c.vcpus >= $7::bigint
       AND c.reserved_memory_mib + $1::bigint * ($2::bigint + c.overhead_mib) <= c.memory_mib

@@ -11,6 +11,17 @@ import (
 	"paddock/tenants/id"
 )
 
+const bucketOf = `-- name: BucketOf :one
+SELECT coalesce((SELECT bucket FROM residencies WHERE tenant_id = $1), 'default')::text
+`
+
+func (q *Queries) BucketOf(ctx context.Context, tenantID id.Tenant) (string, error) {
+	row := q.db.QueryRow(ctx, bucketOf, tenantID)
+	var column_1 string
+	err := row.Scan(&column_1)
+	return column_1, err
+}
+
 const citeInherited = `-- name: CiteInherited :exec
 INSERT INTO citations (snapshot_id, tenant_id, name)
 SELECT s.id, s.tenant_id, c.name FROM snapshots s JOIN citations c ON c.snapshot_id = s.parent_snapshot_id
@@ -25,6 +36,40 @@ type CiteInheritedParams struct {
 func (q *Queries) CiteInherited(ctx context.Context, arg CiteInheritedParams) error {
 	_, err := q.db.Exec(ctx, citeInherited, arg.ID, arg.Names)
 	return err
+}
+
+const cited = `-- name: Cited :many
+SELECT o.name, o.bucket FROM citations c JOIN bucket_objects o ON o.name = c.name WHERE c.snapshot_id = $1 AND c.name = ANY ($2::text[])
+`
+
+type CitedParams struct {
+	SnapshotID id.Snapshot
+	Names      []string
+}
+
+type CitedRow struct {
+	Name   string
+	Bucket string
+}
+
+func (q *Queries) Cited(ctx context.Context, arg CitedParams) ([]CitedRow, error) {
+	rows, err := q.db.Query(ctx, cited, arg.SnapshotID, arg.Names)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []CitedRow
+	for rows.Next() {
+		var i CitedRow
+		if err := rows.Scan(&i.Name, &i.Bucket); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
 }
 
 const commit = `-- name: Commit :exec
@@ -164,7 +209,7 @@ func (q *Queries) Get(ctx context.Context, argID id.Snapshot) (Snapshot, error) 
 
 const insert = `-- name: Insert :exec
 INSERT INTO snapshots (id, tenant_id, parent_snapshot_id, node_id, bucket, vcpus, memory_mib, disk_mib)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+VALUES ($1, $2, $3, $4, coalesce((SELECT r.bucket FROM residencies r WHERE r.tenant_id = $2), 'default'), $5, $6, $7)
 `
 
 type InsertParams struct {
@@ -172,7 +217,6 @@ type InsertParams struct {
 	TenantID         id.Tenant
 	ParentSnapshotID id.Snapshot
 	NodeID           id.Node
-	Bucket           string
 	Vcpus            int32
 	MemoryMib        int32
 	DiskMib          int32
@@ -184,7 +228,6 @@ func (q *Queries) Insert(ctx context.Context, arg InsertParams) error {
 		arg.TenantID,
 		arg.ParentSnapshotID,
 		arg.NodeID,
-		arg.Bucket,
 		arg.Vcpus,
 		arg.MemoryMib,
 		arg.DiskMib,
@@ -239,6 +282,34 @@ func (q *Queries) MarkUncited(ctx context.Context, arg MarkUncitedParams) (int64
 	return result.RowsAffected(), nil
 }
 
+const neededCompats = `-- name: NeededCompats :many
+SELECT asked::text FROM unnest($1::text[]) AS asked
+WHERE EXISTS (SELECT FROM nodes n WHERE n.compat = asked AND n.lost_at IS NULL)
+   OR EXISTS (SELECT FROM snapshots s JOIN sandboxes b ON b.snapshot_id = s.id WHERE s.compat = asked)
+   OR EXISTS (SELECT FROM snapshots s JOIN checkpoints c ON c.snapshot_id = s.id WHERE s.compat = asked)
+`
+
+// A template's snapshot needs no VMM of its own, since another boots its disk.
+func (q *Queries) NeededCompats(ctx context.Context, keys []string) ([]string, error) {
+	rows, err := q.db.Query(ctx, neededCompats, keys)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []string
+	for rows.Next() {
+		var asked string
+		if err := rows.Scan(&asked); err != nil {
+			return nil, err
+		}
+		items = append(items, asked)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const nodeMayRead = `-- name: NodeMayRead :one
 SELECT EXISTS (
     SELECT FROM snapshots s WHERE s.id = $1 AND (s.tenant_id IS NULL OR EXISTS (
@@ -258,7 +329,7 @@ func (q *Queries) NodeMayRead(ctx context.Context, arg NodeMayReadParams) (bool,
 }
 
 const parts = `-- name: Parts :many
-SELECT name FROM upload_parts WHERE upload_id = $1 AND tenant_id = $2 ORDER BY n
+SELECT o.name, o.bucket FROM upload_parts p JOIN bucket_objects o ON o.name = p.name WHERE p.upload_id = $1 AND p.tenant_id = $2 ORDER BY p.n
 `
 
 type PartsParams struct {
@@ -266,19 +337,24 @@ type PartsParams struct {
 	TenantID id.Tenant
 }
 
-func (q *Queries) Parts(ctx context.Context, arg PartsParams) ([]string, error) {
+type PartsRow struct {
+	Name   string
+	Bucket string
+}
+
+func (q *Queries) Parts(ctx context.Context, arg PartsParams) ([]PartsRow, error) {
 	rows, err := q.db.Query(ctx, parts, arg.UploadID, arg.TenantID)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	var items []string
+	var items []PartsRow
 	for rows.Next() {
-		var name string
-		if err := rows.Scan(&name); err != nil {
+		var i PartsRow
+		if err := rows.Scan(&i.Name, &i.Bucket); err != nil {
 			return nil, err
 		}
-		items = append(items, name)
+		items = append(items, i)
 	}
 	if err := rows.Err(); err != nil {
 		return nil, err

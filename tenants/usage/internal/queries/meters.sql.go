@@ -56,7 +56,9 @@ SELECT r.run::text AS run, s.id, s.tenant_id, s.subject, s.template, s.labels, s
 FROM (SELECT unnest($1::text[]) AS sandbox, unnest($2::text[]) AS run, unnest($3::bigint[]) AS seq) AS r
 JOIN sandboxes s ON s.id = r.sandbox
 LEFT JOIN usage_runs w ON w.sandbox_id = s.id AND w.run = r.run
-WHERE s.node_id = $4::text OR EXISTS (SELECT FROM past_placements p WHERE p.sandbox_id = s.id AND p.node_id = $4::text)
+WHERE s.node_id = $4::text OR EXISTS (
+    SELECT FROM past_placements p WHERE p.sandbox_id = s.id AND p.node_id = $4::text
+      AND (p.left_seq IS NULL OR EXISTS (SELECT FROM usage_cuts c WHERE c.sandbox_id = s.id AND c.seq BETWEEN r.seq AND p.left_seq)))
 `
 
 type FindRunsParams struct {
@@ -83,7 +85,7 @@ type FindRunsRow struct {
 	Cut         time.Time
 }
 
-// A node speaks only for sandboxes that are or were placed on it.
+// A node speaks only for sandboxes that are or were placed on it, and once one has left, only of runs that were cut by then.
 func (q *Queries) FindRuns(ctx context.Context, arg FindRunsParams) ([]FindRunsRow, error) {
 	rows, err := q.db.Query(ctx, findRuns,
 		arg.Sandboxes,
