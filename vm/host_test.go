@@ -119,7 +119,33 @@ func TestOnOneSnapshot(t *testing.T) {
 		must(t, second.Close())
 		vmtest.Run(t, m, "true")
 	})
+	t.Run("an older VMM", func(t *testing.T) {
+		config := vm.Config{Dir: filepath.Join(dir, "upgraded"), Driver: laterRelease{driver}}
+		upgraded := vmtest.Host(t, config)
+		_, err := upgraded.Restore(t.Context(), "a", template)
+		wantError(t, err, vm.ErrIncompatible)
+		must(t, upgraded.Close())
+		config.Older = []vm.Driver{driver}
+		restored, err := vmtest.Host(t, config).Restore(t.Context(), "a", template)
+		must(t, err)
+		if restored.Compat() != driver.Compat() {
+			t.Errorf("its snapshots would need %+v", restored.Compat())
+		}
+	})
 	t.Run("kill -9", func(t *testing.T) { testKill(t, dir, driver) })
+}
+
+// laterRelease is a VMM with another snapshot format.
+type laterRelease struct{ vm.Driver }
+
+func (l laterRelease) Compat() vm.Compat {
+	compat := l.Driver.Compat()
+	compat.Version += "-later"
+	return compat
+}
+
+func (laterRelease) Restore(context.Context, vm.Spec, string) (vm.VM, error) {
+	return nil, errors.New("the later release was asked to restore")
 }
 
 const churnVariable = "PADDOCK_TEST_CHURN"

@@ -35,7 +35,7 @@ func TestAWorkerGetsNothingOfASandboxElsewhere(t *testing.T) {
 	check(json.Unmarshal([]byte(`{"default":"deny","allow":[{"host":"api.example.test","inject":{"Authorization":"${secret.token}"}}]}`), &rules))
 	must(c.PutSecret(ctx, "token", client.SecretScope{}, wire.PutSecret{Value: "a-secret-value"}))
 	must(c.PutEgressProfile(ctx, "api", rules))
-	must(c.UpdateEgressSettings(ctx, wire.UpdateEgressSettings{DefaultProfile: new("api")}))
+	must(c.UpdateEgressSettings(ctx, wire.UpdateEgressSettings{DefaultProfile: "api"}))
 	home := s.worker(nil)
 	sandbox := s.create(c, wire.CreateSandbox{})
 	must(c.Suspend(ctx, sandbox))
