@@ -88,13 +88,13 @@ func (lab *templateLab) build(t *testing.T, spec wire.CreateBuild) (wire.Build, 
 	return build, log.String()
 }
 
-func (lab *templateLab) mustBuild(t *testing.T, spec wire.CreateBuild) (wire.Build, string) {
+func (lab *templateLab) mustBuild(t *testing.T, spec wire.CreateBuild) wire.Build {
 	t.Helper()
 	build, log := lab.build(t, spec)
 	if build.State != wire.BuildSucceeded {
 		t.Fatalf("the build is %s:\n%s", build.State, log)
 	}
-	return build, log
+	return build
 }
 
 func (lab *templateLab) want(t *testing.T, sandbox, script, want string) {
@@ -249,7 +249,9 @@ func (lab *templateLab) testRefusals(t *testing.T) {
 		"step 1, Dockerfile line 2 (COPY a /): the context's entry": {
 			Dockerfile: "FROM paddock/base\nCOPY a /", Context: lab.upload(t, ocitest.Layer{ocitest.Symlink("a", "/etc"), ocitest.File("a/passwd", "")}.Tar(t)),
 		},
-		"disk_mib must be at least": {Template: "code-interpreter-v1", DiskMiB: new(1024)},
+		`step 2, Dockerfile line 3 (RUN true): the sandbox has no user "nobody2"`: {Dockerfile: "FROM paddock/base\nUSER nobody2\nRUN true"},
+		"the start command ended with code 7: broken":                             {Template: "base", StartCommand: "echo broken; exit 7", ReadyCommand: "false"},
+		"disk_mib must be at least":                                               {Template: "code-interpreter-v1", DiskMiB: new(1024)},
 	} {
 		spec.Name = "refused"
 		if _, err := lab.BuildTemplate(t.Context(), spec, nil); err == nil || !strings.Contains(err.Error(), words) {
@@ -299,7 +301,7 @@ func (lab *templateLab) awaitLine(t *testing.T, build, text string) wire.Build {
 
 func (lab *templateLab) testCancel(t *testing.T) {
 	ctx := t.Context()
-	good, _ := lab.mustBuild(t, wire.CreateBuild{Name: "slow", Template: "base"})
+	good := lab.mustBuild(t, wire.CreateBuild{Name: "slow", Template: "base"})
 	started := stack.Must(lab.StartBuild(ctx, wire.CreateBuild{Name: "slow", Dockerfile: "FROM paddock/base\nRUN echo waiting; sleep 3600"}))(t)
 	workshop := *lab.awaitLine(t, started.ID, "waiting").SandboxID
 	if _, err := lab.Exec(ctx, workshop, wire.Exec{Command: "true"}); !client.HasCode(err, "sandbox_in_build") {
@@ -329,7 +331,12 @@ func (lab *templateLab) testArchive(t *testing.T) {
 	if log, err := lab.CLI(t, "template", "build", "saved:v1", "--archive", path, "--memory-mib", "320").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, log)
 	}
+	// As if it had been built on a worker with another driver.
+	stack.Must(lab.cluster.DB.Exec(t.Context(), "UPDATE snapshots SET compat = 'another driver' WHERE memory_mib = 320"))(t)
 	sandbox := lab.NewSandbox(t, wire.CreateSandbox{Template: "saved:v1"})
+	if lab.cluster.Count(t, "SELECT count(*) FROM build_boots WHERE memory_mib = 320") != 1 {
+		t.Error("the boot for this worker's driver is not kept")
+	}
 	lab.want(t, sandbox, `id; pwd; touch ~/mine; head -1 $SSL_CERT_FILE; cat /etc/ssl/cert.pem $SSL_CERT_FILE $NODE_EXTRA_CA_CERTS | grep -c BEGIN`,
 		"uid=1001(user) gid=1001(user) groups=1001(user) /unmade public roots 3")
 	stack.Must(lab.Delete(t.Context(), sandbox))(t)
@@ -337,7 +344,7 @@ func (lab *templateLab) testArchive(t *testing.T) {
 
 func (lab *templateLab) testKilledServer(t *testing.T) {
 	ctx := t.Context()
-	good, _ := lab.mustBuild(t, wire.CreateBuild{Name: "resumed", Template: "base"})
+	good := lab.mustBuild(t, wire.CreateBuild{Name: "resumed", Template: "base"})
 	stack.Must(lab.PutEgressProfile(ctx, "gate", wire.EgressRules{Allow: []wire.EgressRule{{Host: "web.origin.test"}}}))(t)
 	// The second step waits until the test lets it go on.
 	started := stack.Must(lab.StartBuild(ctx, wire.CreateBuild{Name: "resumed", EgressProfile: "gate", Dockerfile: `FROM paddock/base

@@ -245,7 +245,8 @@ func TestUploads(t *testing.T) {
 	r, ctx := newRig(t), t.Context()
 	objects := func() (count int) {
 		check(t, errors.Join(r.Prune(ctx), r.snapshots.Collect(ctx)))
-		for range r.bucket.List(ctx) {
+		for _, err := range r.bucket.List(ctx) {
+			check(t, err)
 			count++
 		}
 		return count

@@ -14,10 +14,10 @@ import (
 	"paddock/fleet/builds/internal/queries"
 )
 
+// The bounds of a log. A longer line is broken. Once an attempt's output has reached
+// either of the others, only the end of a step that fails is kept.
 const (
-	// MaxLineBytes is where a line of a log is broken.
-	MaxLineBytes = 2048
-	// Of an attempt's output, the log keeps MaxOutputLines or MaxOutputBytes, and then only the end of a step that fails.
+	MaxLineBytes   = 2048
 	MaxOutputLines = 20_000
 	MaxOutputBytes = 4 << 20
 	tailLines      = 50
