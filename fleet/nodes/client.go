@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/url"
@@ -61,8 +62,9 @@ func (r *Registry) client(node id.Node) client {
 // Close closes the idle connections to workers.
 func (r *Registry) Close() {
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, c := range r.clients {
+	clients := maps.Clone(r.clients)
+	r.mu.Unlock() // closing a connection takes it
+	for _, c := range clients {
 		c.transport.CloseIdleConnections()
 	}
 }
