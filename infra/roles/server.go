@@ -83,7 +83,7 @@ func (o ServerOptions) check() error {
 	if o.BackupWindow < 0 || min(o.AuditRetention, o.EgressLogRetention) < time.Hour {
 		return errors.New("--backup-window cannot be negative, and --audit-retention and --egress-log-retention must be an hour or more")
 	}
-	if o.LostAfter < nodes.MinLostAfter {
+	if o.LostAfter != 0 && o.LostAfter < nodes.MinLostAfter {
 		return fmt.Errorf("--lost-after must be %s or more, by when a node's lease has surely ended", nodes.MinLostAfter)
 	}
 	_, err := o.Network.dialer()
@@ -303,7 +303,7 @@ func (s *Server) metricsFront(_ context.Context, o ServerOptions, forTenants htt
 func (s *Server) startJobs(ctx context.Context, o ServerOptions) error {
 	s.closers.every(fleet.ReconcilePeriod, "reconcile", o.Log, s.fleet.Reconcile)
 	s.closers.every(nodes.WatchPeriod, "watch nodes", o.Log, func(ctx context.Context) error {
-		lost, err := s.nodes.Watch(ctx, o.LostAfter)
+		lost, err := s.nodes.Watch(ctx, cmp.Or(o.LostAfter, nodes.DefaultLostAfter))
 		for _, node := range lost {
 			o.Log.Error("a node is lost; its sandboxes will be recovered or failed", "node", node)
 		}
