@@ -254,7 +254,7 @@ func TestAMoveWhoseWakeFailsIsTriedAgainUnlessTheTenantSuspends(t *testing.T) {
 	for _, wanted := range []fleet.State{fleet.Running, fleet.Suspended} {
 		r := newRig(t)
 		sandbox := r.createOn(t, 0, fleet.TimingChange{})
-		r.world.inject(delivered, delivered, refused)
+		r.world.locked(func() { r.world.startsFail = true })
 		r.intend(t, 0, nodes.Draining)
 		r.until(t, func() error {
 			if r.count(t, "SELECT count(*) FROM operations WHERE kind = 'wake' AND ended_at IS NOT NULL") == 0 {
@@ -262,6 +262,7 @@ func TestAMoveWhoseWakeFailsIsTriedAgainUnlessTheTenantSuspends(t *testing.T) {
 			}
 			return nil
 		})
+		r.world.locked(func() { r.world.startsFail = false })
 		r.expect(t, sandbox, fleet.Suspended, "")
 		if wanted == fleet.Suspended {
 			r.suspend(t, sandbox)
@@ -277,6 +278,7 @@ func TestAfterARestoreWorkersObeyAgainAndUnknownVMsAreKeptUntilDiscarded(t *test
 	known, unknown := r.createOn(t, 0, fleet.TimingChange{}), r.createOn(t, 0, fleet.TimingChange{})
 	r.succeed(r.server().Pause(r.ctx, r.caller, noKey, known))(t)
 	r.wake(t, known)
+	r.world.eachVM(func(_ id.Node, _ id.Sandbox, g *guest) { clear(g.asked) }) // an unknown VM is paused under its own number
 	// The backup is from before the pause, and before the second create.
 	r.exec(t, "UPDATE sandboxes SET seq = 1 WHERE id = $1", known)
 	r.exec(t, "DELETE FROM sandboxes WHERE id = $1", unknown)
@@ -287,6 +289,7 @@ func TestAfterARestoreWorkersObeyAgainAndUnknownVMsAreKeptUntilDiscarded(t *test
 	r.until(t, func() error {
 		return r.world.holdsOnly([]string{fmt.Sprintf("%s paused on %s", unknown, r.world.workers[0].node)})
 	})
+	r.world.eachVM(func(_ id.Node, _ id.Sandbox, g *guest) { g.asked = nil }) // and is discarded under it
 	r.silence(t, 1, time.Hour)
 	if lost := must(r.watch(t, time.Hour))(t); lost > 0 {
 		t.Error("a node was lost during a restore")

@@ -58,6 +58,7 @@ type world struct {
 
 	room       int // in VMs, on each node
 	bucketDown bool
+	startsFail bool
 	// changed, if set, is called with the world locked whenever a guest may have changed.
 	changed func(*faultyWorker, id.Sandbox, *guest)
 }
@@ -246,9 +247,9 @@ func (w *world) kill(sandbox id.Sandbox, g *guest) {
 }
 
 // checkOneMeaning holds servers to their half of the rule. If one number asked for
-// two states, the order of arrival would decide. Only a dead VM may be removed under its last.
-func (w *world) checkOneMeaning(g *guest, fence *workerpb.Fence, asks fleet.State) {
-	if asks == "" || g.asked == nil || (asks == fleet.Deleted && !g.alive) {
+// two states, the order of arrival would decide. Only a dead VM, or a lost node's, may be removed under its last.
+func (w *faultyWorker) checkOneMeaning(g *guest, fence *workerpb.Fence, asks fleet.State) {
+	if asks == "" || g.asked == nil || (asks == fleet.Deleted && (!g.alive || w.leaseless)) {
 		return
 	}
 	if before, ok := g.asked[fence.GetSeq()]; ok && before != asks {
@@ -285,7 +286,7 @@ func (w *faultyWorker) Start(_ context.Context, request *workerpb.StartRequest) 
 		if g.startedSeq == g.seq {
 			return &workerpb.StartResponse{}, g.usable(false)
 		}
-		if g.startFailure == nil && refuse {
+		if g.startFailure == nil && (refuse || w.startsFail) {
 			g.startFailure = refusal(codeInjected)
 		}
 		if g.startFailure == nil {
