@@ -73,7 +73,7 @@ type Dev struct {
 
 // StartDev returns once a sandbox can be created. ctx bounds only the start.
 func StartDev(ctx context.Context, o DevOptions) (_ *Dev, err error) {
-	o.Worker.Network, o.Worker.Servers, o.Server.DrainTimeout = o.Server.Network, []string{anyLoopback}, devDrainTimeout
+	o.Worker.Network, o.Server.DrainTimeout = o.Server.Network, devDrainTimeout
 	if err := cmp.Or(o.Server.check(), o.Worker.check()); err != nil {
 		return nil, err
 	}

@@ -88,7 +88,7 @@ func (o WorkerOptions) check() error {
 		}
 	}
 	_, err := o.Network.dialer()
-	return cmp.Or(err, checkServers(o.Servers))
+	return err
 }
 
 // Host is what a worker runs VMs with.
@@ -146,6 +146,9 @@ type Worker struct {
 
 // StartWorker returns once the worker has adopted its VMs and is listening. ctx bounds only the start.
 func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, err error) {
+	if err := checkServers(o.Servers); err != nil {
+		return nil, err
+	}
 	w := &Worker{}
 	defer w.closers.closeOnError(&err)
 	if err := w.closers.own(o.Data, 0o700); err != nil {

@@ -59,19 +59,22 @@ func TestWhoMayTalkToWhom(t *testing.T) {
 	node, neighbour := join(ours), join(ours)
 	foreignServer, foreignNode := must(theirs.IssueServer()), join(theirs)
 
-	showing := func(config *tls.Config, certs []tls.Certificate) *tls.Config {
-		config.Certificates = certs
+	certificateOf := func(identity *ca.Identity) *tls.Certificate { return must(identity.AcceptNodes().GetCertificate(nil)) }
+	showing := func(config *tls.Config, cert *tls.Certificate) *tls.Config {
+		config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return cert, nil }
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return cert, nil }
 		return config
 	}
-	borrowedRoot := foreignServer.AcceptNodes()
-	borrowedRoot.Certificates[0].Certificate[1] = ours.Root()
+	borrowed := certificateOf(foreignServer)
+	borrowed.Certificate[1] = ours.Root()
+	borrowedRoot := showing(foreignServer.AcceptNodes(), borrowed)
 	old := node.DialServer()
 	old.MinVersion, old.MaxVersion = tls.VersionTLS12, tls.VersionTLS12
 
 	for name, pair := range map[string][2]*tls.Config{
 		"node calls node":                {node.AcceptServers(), neighbour.DialNode(node.Node())},
-		"nobody calls node":              {node.AcceptServers(), showing(server.DialNode(node.Node()), nil)},
-		"foreign server calls node":      {node.AcceptServers(), showing(server.DialNode(node.Node()), foreignServer.DialServer().Certificates)},
+		"nobody calls node":              {node.AcceptServers(), showing(server.DialNode(node.Node()), &tls.Certificate{})},
+		"foreign server calls node":      {node.AcceptServers(), showing(server.DialNode(node.Node()), certificateOf(foreignServer))},
 		"the wrong node answers":         {neighbour.AcceptServers(), server.DialNode(node.Node())},
 		"a node answers for a server":    {neighbour.AcceptNodes(), node.DialServer()},
 		"a foreign server answers":       {foreignServer.AcceptNodes(), node.DialServer()},
@@ -86,7 +89,7 @@ func TestWhoMayTalkToWhom(t *testing.T) {
 			t.Errorf("%s: the call went through", name)
 		}
 	}
-	if peer, _ := call(server.AcceptNodes(), showing(node.DialServer(), foreignNode.DialServer().Certificates)); peer != "" {
+	if peer, _ := call(server.AcceptNodes(), showing(node.DialServer(), certificateOf(foreignNode))); peer != "" {
 		t.Errorf("a foreign node was taken for %s", peer)
 	}
 
