@@ -137,9 +137,9 @@ func TestEachRefusalNamesItsReason(t *testing.T) {
 	f.check(err)
 }
 
-func TestPlacementPrefersCacheThenKernelThenPoolThenRoom(t *testing.T) {
+func TestPlacementPrefersPoolThenKernelThenCacheThenRoom(t *testing.T) {
 	f := newFixture(t)
-	cached := f.add(nil)
+	cached := f.add(func(beat *workerpb.HeartbeatRequest) { beat.Compat.HostKernel = "6.6" })
 	kernel := f.add(func(beat *workerpb.HeartbeatRequest) { beat.Compat.HostKernel = "6.6" })
 	pooled := f.add(func(beat *workerpb.HeartbeatRequest) { beat.Pooled = 1 })
 	empty := f.add(nil)
