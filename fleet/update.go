@@ -77,7 +77,9 @@ func (c Change) apply(sb *Sandbox, now time.Time) (err error) {
 	} else if c.Timing.Timeout != nil && sb.State.inMemory() {
 		sb.Schedule.Deadline, sb.Schedule.NotBefore = sb.deadlineIn(sb.Timing.Timeout, now), time.Time{}
 	}
-	if c.Remaining != nil {
+	if c.Remaining != nil && sb.resuming() {
+		sb.Schedule.Deadline = sb.deadlineIn(min(*c.Remaining, MaxTimeout), sb.Schedule.ResumeAt)
+	} else if c.Remaining != nil {
 		if !sb.State.inMemory() {
 			return sb.refuse()
 		}

@@ -16,7 +16,10 @@ import (
 
 	"paddock/api/client"
 	"paddock/api/wire"
+	"paddock/fleet"
 	"paddock/fleet/nodes"
+	"paddock/tenants"
+	"paddock/tenants/id"
 	"paddock/vm/guest/guesttest"
 )
 
@@ -70,7 +73,7 @@ func TestWorkOutlastsMovesAndServers(t *testing.T) {
 	host := guesttest.StartOnHost(t)
 	s.agent = host.Address
 	ctx, first := t.Context(), s.worker(nil)
-	_, key := s.tenant()
+	tenant, key := s.tenant()
 	plain := s.client(0, key, client.WithoutRetries())
 	sandbox := s.create(plain, wire.CreateSandbox{})
 	second := s.worker(nil)
@@ -102,8 +105,15 @@ func TestWorkOutlastsMovesAndServers(t *testing.T) {
 		exec.await(t)
 		follow(&group, stream, plain)
 		late.open()
-		capturing, proceed := make(chan struct{}, 100), make(chan struct{})
+		capturing, proceed := make(chan struct{}), make(chan struct{})
 		first.locked(func() { first.onCapture = func() { capturing <- struct{}{}; <-proceed } })
+		second.locked(func() {
+			second.onStart = func() {
+				if _, err := s.servers[1].fleet.Update(ctx, tenants.Operator(tenant), id.Sandbox(sandbox), fleet.Change{Remaining: new(time.Hour)}); err != nil {
+					t.Errorf("a new timeout in mid-move: %v", err)
+				}
+			}
+		})
 		check(s.servers[0].nodes.SetIntent(ctx, first.node, nodes.Draining))
 		<-capturing
 		group.Go(func() error {
@@ -132,7 +142,7 @@ func TestWorkOutlastsMovesAndServers(t *testing.T) {
 		follow(&work, resumed, balanced())
 		follow(&streams, stream, plain)
 		other := s.create(plain, wire.CreateSandbox{})
-		capturing, proceed := make(chan struct{}, 100), make(chan struct{})
+		capturing, proceed := make(chan struct{}), make(chan struct{})
 		second.locked(func() { second.onCapture = func() { capturing <- struct{}{}; <-proceed } })
 		work.Go(func() error {
 			_, err := plain.Checkpoint(ctx, other, wire.CreateCheckpoint{})

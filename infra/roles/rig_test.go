@@ -135,6 +135,7 @@ type stub struct {
 	tunnels   []net.Conn
 	started   *workerpb.SnapshotRef // by the last Start
 	onCapture func()
+	onStart   func()
 }
 
 func (s *site) worker(labels map[string]string) *stub {
@@ -237,19 +238,25 @@ func (w *stub) download(ctx context.Context, source *workerpb.SnapshotRef) ([]st
 	return packs, err
 }
 
+// call runs a hook, if it is set, once.
+func (w *stub) call(hook *func()) {
+	var taken func()
+	if w.locked(func() { taken, *hook = *hook, nil }); taken != nil {
+		taken()
+	}
+}
+
 func (w *stub) BuildBase(ctx context.Context, r *workerpb.BuildBaseRequest) (*workerpb.CaptureResponse, error) {
 	return w.upload(ctx, r.GetSnapshot(), r.GetParent())
 }
 
 func (w *stub) Capture(ctx context.Context, r *workerpb.CaptureRequest) (*workerpb.CaptureResponse, error) {
-	var hook func()
-	if w.locked(func() { hook = w.onCapture }); hook != nil {
-		hook()
-	}
+	w.call(&w.onCapture)
 	return w.upload(ctx, r.GetSnapshot(), r.GetParent())
 }
 
 func (w *stub) Start(ctx context.Context, r *workerpb.StartRequest) (*workerpb.StartResponse, error) {
+	w.call(&w.onStart)
 	_, err := w.download(ctx, r.GetSnapshot())
 	if err == nil {
 		w.locked(func() { w.running[r.GetFence().GetSandboxId()], w.started = r.GetFence(), r.GetSnapshot() })

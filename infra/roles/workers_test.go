@@ -116,7 +116,7 @@ func TestAWorkerGetsNothingOfASandboxElsewhere(t *testing.T) {
 	_, err := transfer(ctx, anonymous, http.MethodGet, url, "")
 	wantError(t, "a signed URL with no certificate", err, "certificate is needed")
 
-	intrusions := make(chan error, 100)
+	intrusions := make(chan error, 1)
 	home.locked(func() {
 		home.onCapture = func() {
 			var pending string
