@@ -31,7 +31,7 @@ func (t *txn) admit(sb *Sandbox, count int, created bool) error {
 // impossibleOr explains a size that no worker has by that, since no larger plan would help.
 func (t *txn) impossibleOr(need nodes.Need, refusal error) error {
 	if f := fault.From(refusal); f.Kind == fault.Limited && !f.Retryable {
-		if _, err := nodes.Place(t.ctx, t.tx, need); fault.Is(err, fault.Invalid) {
+		if err := nodes.Probe(t.ctx, t.tx, need); fault.Is(err, fault.Invalid) {
 			return err
 		}
 	}

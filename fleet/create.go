@@ -91,11 +91,15 @@ func (t *txn) placeFromTemplate(sb *Sandbox, spec Spec) (id.Snapshot, error) {
 	if err := cmp.Or(checkSize(sb.Size), from.CheckDisk(sb.Size.DiskMiB), sb.inherit(from)); err != nil {
 		return "", err
 	}
-	placement, err := t.place(sb, from.Need())
+	need, err := t.service.templates.Need(t.ctx, t.tx, from, sb.Size)
 	if err != nil {
 		return "", err
 	}
-	return from.Booted(t.ctx, t.tx, placement, sb.Size)
+	placement, err := t.place(sb, need)
+	if err != nil {
+		return "", err
+	}
+	return t.service.templates.Booted(t.ctx, t.tx, from, placement, sb.Size)
 }
 
 func (t *txn) placeFromCheckpoint(sb *Sandbox, spec Spec) (id.Snapshot, error) {
@@ -127,9 +131,9 @@ func (t *txn) placeFromCheckpoint(sb *Sandbox, spec Spec) (id.Snapshot, error) {
 // needFor says which nodes can start a snapshot.
 func needFor(source snapshots.Snapshot, fromDisk bool) nodes.Need {
 	if fromDisk {
-		return nodes.Need{Snapshot: source.ID, Prefer: source.Node}
+		return nodes.Need{Snapshots: []id.Snapshot{source.ID}, Prefer: source.Node}
 	}
-	return nodes.Need{Compat: source.Compat, HostKernel: source.HostKernel, Snapshot: source.ID, Prefer: source.Node}
+	return nodes.Need{Compat: source.Compat, HostKernel: source.HostKernel, Snapshots: []id.Snapshot{source.ID}, Prefer: source.Node}
 }
 
 func (s *Service) performCreate(ctx context.Context, j job) (commit, error) {
@@ -140,6 +144,9 @@ func (s *Service) performCreate(ctx context.Context, j job) (commit, error) {
 		}
 	}
 	started, err := s.start(ctx, j)
+	if err == nil {
+		s.templates.NoteStart(j.op.source)
+	}
 	return func(t *txn, sb *Sandbox) (Outcome, error) {
 		sb.snapshot = j.op.source
 		sb.startRunning(t.now)
@@ -149,7 +156,7 @@ func (s *Service) performCreate(ctx context.Context, j job) (commit, error) {
 
 // start has the sandbox's worker run it from the operation's source snapshot.
 func (s *Service) start(ctx context.Context, j job) (*workerpb.StartResponse, error) {
-	source, err := s.snapshots.Ref(ctx, j.op.source)
+	source, err := s.templates.Ref(ctx, j.op.source)
 	if err != nil && j.op.Kind != KindRollback { // an earlier attempt at that may have replaced the VM
 		return nil, keyFailure(err)
 	} else if err != nil {

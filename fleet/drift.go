@@ -13,10 +13,18 @@ import (
 	"paddock/tenants/id"
 )
 
-// RepairDrift compares what a worker reports with what it should have, and
-// starts to mend each difference. A report may be stale, so it decides nothing:
-// it only prompts a call to the worker, whose answer does.
+// RepairDrift is Repair for a report of all that a worker has.
 func (s *Service) RepairDrift(ctx context.Context, node id.Node, reports []*workerpb.SandboxReport) error {
+	return s.Repair(ctx, node, reports, false)
+}
+
+// Repair compares what a worker reports with what it should have, and starts to mend each
+// difference. A brief report says nothing of the sandboxes that it leaves out. A report may be
+// stale, so it decides nothing: it only prompts a call to the worker, whose answer does.
+func (s *Service) Repair(ctx context.Context, node id.Node, reports []*workerpb.SandboxReport, brief bool) error {
+	if brief && len(reports) == 0 {
+		return nil
+	}
 	reported := make(map[id.Sandbox]*workerpb.SandboxReport, len(reports))
 	var ids []string
 	for _, report := range reports {
@@ -24,7 +32,11 @@ func (s *Service) RepairDrift(ctx context.Context, node id.Node, reports []*work
 			reported[sandbox], ids = report, append(ids, string(sandbox))
 		}
 	}
-	rows, err := s.system.NodeSandboxes(ctx, queries.NodeSandboxesParams{NodeID: node, Reported: ids})
+	params := queries.NodeSandboxesParams{Reported: ids}
+	if !brief {
+		params.NodeID = node
+	}
+	rows, err := s.system.NodeSandboxes(ctx, params)
 	if err != nil {
 		return err
 	}
@@ -41,7 +53,7 @@ func (s *Service) RepairDrift(ctx context.Context, node id.Node, reports []*work
 		}
 		delete(reported, row.ID)
 	}
-	if mode.DiscardUnknown && len(reported) == 0 {
+	if mode.DiscardUnknown && len(reported) == 0 && !brief {
 		return s.system.KeepUnknown(ctx, node)
 	}
 	// The database may have been restored from a backup, so a VM that it does not know is kept.

@@ -35,7 +35,7 @@ func (s *Service) Fork(ctx context.Context, caller tenants.Caller, key idempoten
 			return err
 		}
 		need.Size, need.Count = parent.Size, count
-		placement, err := nodes.Place(ctx, t.tx, need)
+		placement, err := s.nodes.Place(ctx, t.tx, need)
 		if err != nil {
 			return err
 		}

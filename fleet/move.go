@@ -69,7 +69,7 @@ func (t *txn) continueMove(sb *Sandbox, suspend *Operation) (*job, error) {
 	need.Size, need.Count = sb.Size, 1
 	var placement nodes.Placement
 	if err = t.lockQuota(sb); err == nil {
-		placement, err = nodes.Place(t.ctx, t.tx, need)
+		placement, err = t.service.nodes.Place(t.ctx, t.tx, need)
 	}
 	if _, refused := errors.AsType[*fault.Error](err); refused {
 		return nil, nil

@@ -119,5 +119,5 @@ func (t *txn) saveOperation(op *Operation) error {
 	if op.Outcome != nil {
 		row.Outcome = encode(op.Outcome)
 	}
-	return t.q.SaveOperation(t.ctx, row)
+	return t.later.SaveOperation(t.ctx, row)
 }

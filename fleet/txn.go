@@ -13,6 +13,7 @@ import (
 	"paddock/secrets/values"
 	"paddock/tenants"
 	"paddock/tenants/audit"
+	"paddock/tenants/db"
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
 )
@@ -24,6 +25,8 @@ type txn struct {
 	ctx     context.Context
 	tx      pgx.Tx
 	q       *queries.Queries
+	later   *queries.Queries // for writes, which need no round trip of their own
+	service *Service
 	caller  tenants.Caller
 	now     time.Time
 	entries []audit.Entry
@@ -33,12 +36,13 @@ type txn struct {
 // log's lock must come last.
 func (s *Service) transact(ctx context.Context, caller tenants.Caller, fn func(*txn) error) error {
 	return s.db.InTenant(ctx, caller.Scope(), func(tx pgx.Tx) error {
-		t := &txn{ctx: ctx, tx: tx, q: queries.New(tx), caller: caller, now: s.now().UTC().Truncate(time.Microsecond)}
+		later := db.Later(tx)
+		t := &txn{ctx: ctx, tx: tx, q: queries.New(tx), later: queries.New(later), service: s, caller: caller, now: s.now().UTC().Truncate(time.Microsecond)}
 		if err := fn(t); err != nil {
 			return err
 		}
 		for _, entry := range t.entries {
-			if err := audit.Append(ctx, tx, caller, entry); err != nil {
+			if err := audit.Append(ctx, later, caller, entry); err != nil {
 				return err
 			}
 		}
@@ -99,7 +103,7 @@ func (t *txn) place(sb *Sandbox, need nodes.Need) (nodes.Placement, error) {
 	if err := t.admit(sb, 1, sb.State == Creating); err != nil {
 		return nodes.Placement{}, t.impossibleOr(need, err)
 	}
-	placement, err := nodes.Place(t.ctx, t.tx, need)
+	placement, err := t.service.nodes.Place(t.ctx, t.tx, need)
 	sb.held = placement.Each
 	return placement, err
 }
@@ -128,8 +132,8 @@ func (t *txn) save(sb *Sandbox, cause string) error {
 		row.Now, row.Cause = t.now, cause
 	}
 	sb.markSaved()
-	if err := t.q.SaveSandbox(t.ctx, row); err != nil || was.Node == "" || was == sb.held {
+	if err := t.later.SaveSandbox(t.ctx, row); err != nil || was.Node == "" || was == sb.held {
 		return err
 	}
-	return nodes.Release(t.ctx, t.tx, was)
+	return nodes.Release(t.ctx, db.Later(t.tx), was)
 }

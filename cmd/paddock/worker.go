@@ -1,6 +1,8 @@
 package main
 
 import (
+	"slices"
+
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -9,6 +11,8 @@ import (
 	"paddock/vm/image"
 	"paddock/vm/volume"
 )
+
+const defaultPoolMax = 32
 
 // hostFlags adds the flags that say what VMs run with.
 func hostFlags(flags *pflag.FlagSet, o *roles.WorkerOptions) {
@@ -25,6 +29,7 @@ func workerFlags(flags *pflag.FlagSet, o *roles.WorkerOptions) {
 	o.Version = buildVersion()
 	flags.StringArrayVar(&o.PackageHosts, "egress-package-host", nil, "a further `HOST` for the built-in profile packages; repeatable")
 	flags.IntVar(&o.Pool, "pool", o.Pool, "how many VMs to keep ready")
+	flags.IntVar(&o.PoolMax, "pool-max", 0, "how many VMs demand may grow a pool to (default: no growth, or 32 on a worker with neither --pool nor --template-pool)")
 	flags.StringToIntVar(&o.TemplatePools, "template-pool", nil, "make another of the platform's templates now, and keep VMs of it ready: `NAME=N`; repeatable")
 	flags.Int64Var(&o.MemoryMiB, "memory-mib", 0, "memory for VMs (default: all but 2 GiB or a quarter, whichever is less)")
 	flags.IntVar(&o.Volume.ImageGiB, "volume-gib", volume.DefaultImageGiB, "the size of a new btrfs image, which takes only the space in use")
@@ -56,6 +61,9 @@ func newWorkerCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if o.Log, err = openLog(); err != nil {
 			return err
+		}
+		if !slices.ContainsFunc([]string{"pool", "template-pool", "pool-max"}, flags.Changed) {
+			o.PoolMax = defaultPoolMax
 		}
 		o.Progress = func(step string) { o.Log.Info(step) }
 		host, err := roles.PrepareHost(cmd.Context(), o)

@@ -98,36 +98,6 @@ func (s *Service) Join(_ context.Context, request *workerpb.JoinRequest) (*worke
 	return &workerpb.JoinResponse{Certificate: certificate, Root: s.Authority.Root()}, nil
 }
 
-// Heartbeat implements workerpb.ControlServiceHandler.
-func (s *Service) Heartbeat(ctx context.Context, request *workerpb.HeartbeatRequest) (_ *workerpb.HeartbeatResponse, err error) {
-	if err = s.Nodes.Report(ctx, caller(ctx), request); errors.Is(err, nodes.ErrLost) {
-		err = s.Fleet.Readmit(ctx, caller(ctx), request.GetSandboxes())
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err := s.Fleet.RepairDrift(ctx, caller(ctx), request.GetSandboxes()); err != nil {
-		return nil, err
-	}
-	reply := &workerpb.HeartbeatResponse{}
-	if reply.Base, err = s.Templates.Pooled(ctx, request.GetBaseBuild()); err != nil {
-		return nil, err
-	}
-	// A pool is only a speed-up, so a failure here does not cost the node its lease.
-	if reply.Pools, err = s.Templates.Pools(ctx, caller(ctx), request); err != nil {
-		s.Log.Debug("some of a node's pools could not be read", "node", caller(ctx), "error", err)
-	}
-	// Read after the lease is renewed, so that whoever changes rules later sees a live node, and tells it.
-	if reply.Egress, err = s.Fleet.StaleEgress(ctx, caller(ctx), request.GetSandboxes()); err != nil {
-		return nil, err
-	}
-	if reply.Intermediate, err = s.signIntermediate(caller(ctx), request.GetIntermediateKey()); err != nil {
-		return nil, err
-	}
-	reply.DropSnapshotIds, err = s.Snapshots.Unknown(ctx, request.GetCachedSnapshotIds())
-	return reply, err
-}
-
 // SignUpload implements workerpb.ControlServiceHandler.
 func (s *Service) SignUpload(ctx context.Context, request *workerpb.SignUploadRequest) (*workerpb.SignResponse, error) {
 	return s.Snapshots.SignUpload(ctx, caller(ctx), id.Snapshot(request.GetSnapshotId()), snapshot.Kind(request.GetKind()), int(request.GetCount()))

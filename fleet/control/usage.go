@@ -35,7 +35,11 @@ func (u Usage) Handler() (string, http.Handler) {
 
 // ReportUsage implements workerpb.UsageServiceHandler.
 func (u Usage) ReportUsage(ctx context.Context, request *workerpb.ReportUsageRequest) (*workerpb.ReportUsageResponse, error) {
-	return &workerpb.ReportUsageResponse{}, u.Record(ctx, caller(ctx), request)
+	if err := u.Record(ctx, caller(ctx), request); err != nil {
+		return nil, err
+	}
+	period, _ := usage.ReportPeriod(ctx, u.DB) // without one, the worker keeps its own
+	return &workerpb.ReportUsageResponse{PeriodMillis: period.Milliseconds()}, nil
 }
 
 // Record puts a node's report in the ledger.

@@ -47,6 +47,7 @@ func (r *Registry) Watch(ctx context.Context, lostAfter time.Duration) (marked [
 		return nil, err
 	}
 	r.sever(all)
+	r.view.set(all)
 	if health.Restoring || duration(health.Idle) > workerpb.Lease { // the reconciler has yet to notice an outage
 		return nil, nil
 	}

@@ -29,6 +29,7 @@ type Node struct {
 	ID                id.Node
 	Address           string
 	Compat            string // snapshots with this key restore here
+	HostKernel        string
 	BaseBuild         string
 	VCPUs             int
 	MemoryMiB         int64
@@ -46,6 +47,8 @@ type Node struct {
 	Away              bool   // its worker said that it was stopping
 	LostAt            *time.Time
 	Revoked           bool
+
+	pools []string // the snapshots, other than base's, of which it has VMs ready
 }
 
 // Live reports whether the node's lease holds.
@@ -89,7 +92,7 @@ func duration(interval pgtype.Interval) time.Duration {
 
 func newNode(row queries.Node, silence pgtype.Interval) Node {
 	node := Node{
-		ID: row.ID, Address: row.Address, Compat: row.Compat, BaseBuild: row.BaseBuild,
+		ID: row.ID, Address: row.Address, Compat: row.Compat, HostKernel: row.HostKernel, BaseBuild: row.BaseBuild, pools: row.Pools,
 		VCPUs: int(row.Vcpus), MemoryMiB: row.MemoryMib, DiskMiB: row.DiskMib, OverheadMiB: int(row.OverheadMib),
 		ReservedMemoryMiB: row.ReservedMemoryMib, ReservedDiskMiB: row.ReservedDiskMib,
 		DiskLow: row.DiskLow, Pooled: int(row.Pooled), Silence: duration(silence),
@@ -103,6 +106,7 @@ func newNode(row queries.Node, silence pgtype.Interval) Node {
 type Registry struct {
 	q         *queries.Queries
 	tlsConfig func(id.Node) *tls.Config
+	view      view
 
 	mu      sync.Mutex
 	clients map[id.Node]client
@@ -155,12 +159,19 @@ func (r *Registry) Roomiest(ctx context.Context, tenant id.Tenant, size vm.Size)
 	}), nil
 }
 
-// listFor also returns the labels that a tenant is pinned to. The empty tenant is the transaction's.
+// listFor also returns the labels that a tenant is pinned to.
 func listFor(ctx context.Context, q *queries.Queries, tenant id.Tenant) (all []Node, pin map[string]string, err error) {
-	stored, err := q.Pin(ctx, string(tenant))
-	if err != nil {
-		return nil, nil, err
+	if pin, err = pinOf(ctx, q, tenant); err == nil {
+		all, err = list(ctx, q)
 	}
-	all, err = list(ctx, q)
-	return all, pin, errors.Join(err, json.Unmarshal(stored, &pin))
+	return all, pin, err
+}
+
+// pinOf takes the empty tenant for the transaction's.
+func pinOf(ctx context.Context, q *queries.Queries, tenant id.Tenant) (pin map[string]string, err error) {
+	stored, err := q.Pin(ctx, string(tenant))
+	if err == nil {
+		err = json.Unmarshal(stored, &pin)
+	}
+	return pin, err
 }

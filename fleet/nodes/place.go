@@ -10,6 +10,7 @@ import (
 
 	"paddock/fleet/nodes/internal/queries"
 	"paddock/fleet/workerpb"
+	"paddock/tenants/db"
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
 	"paddock/vm"
@@ -30,9 +31,10 @@ type Need struct {
 	Compat, HostKernel string
 	Only               id.Node // if set, no other node will do
 	Prefer             id.Node // likely to have the snapshot cached
-	// Snapshot is what the VMs start from. A node with a pool of it is preferred, then one with
-	// PreferCompat, which need not boot its disk, then one that has it cached, then the least loaded.
-	Snapshot     id.Snapshot
+	// The VMs start from one of Snapshots, or with Base from base's. A node with a pool of it is preferred, then
+	// one with PreferCompat, which need not boot its disk, then one that has it cached, then the least loaded.
+	Snapshots    []id.Snapshot
+	Base         bool
 	PreferCompat string
 }
 
@@ -43,6 +45,13 @@ func (n Need) diskMiB() int { return n.Size.DiskMiB + n.Size.MemoryMiB }
 func (n Need) within(node Node) bool {
 	return n.Size.VCPUs <= node.VCPUs && int64(n.Size.MemoryMiB+node.OverheadMiB) <= node.MemoryMiB && int64(n.diskMiB()) <= node.DiskMiB
 }
+
+// reaches reports whether a node is connected, and open to the need.
+func (n Need) reaches(node *Node) bool {
+	return n.Only == "" && node.Takes(nil) || n.Only == node.ID && node.Live() && !node.Revoked
+}
+
+func (n Need) restoresOn(node *Node) bool { return n.Compat == "" || n.Compat == node.Compat }
 
 // Reservation is the room held for one VM. The zero value holds none.
 type Reservation struct {
@@ -59,40 +68,77 @@ type Placement struct {
 
 // Place reserves room within tx, and keeps the chosen node's row locked until
 // tx ends. If there is none, the fault says why.
-func Place(ctx context.Context, tx pgx.Tx, need Need) (Placement, error) {
-	row, err := reserve(ctx, tx, queries.ReserveParams{
-		Count: int64(need.Count), Vcpus: int64(need.Size.VCPUs), MemoryMib: int64(need.Size.MemoryMiB), DiskMib: int64(need.diskMiB()),
-		Compat: need.Compat, HostKernel: need.HostKernel, OnlyNode: string(need.Only), PreferNode: string(need.Prefer),
-		Snapshot: string(need.Snapshot), PreferCompat: need.PreferCompat,
-		WantsPool: need.Compat+need.PreferCompat+string(need.Snapshot) == "" && need.Size == workerpb.BaseSize, LeaseSeconds: workerpb.Lease.Seconds(),
-	})
-	if errors.Is(err, pgx.ErrNoRows) {
-		all, pin, err := listFor(ctx, queries.New(tx), "")
-		if err != nil {
+func (r *Registry) Place(ctx context.Context, tx pgx.Tx, need Need) (_ Placement, err error) {
+	q, w := queries.New(tx), &wish{Need: need}
+	if w.cached, err = caching(ctx, q, need.Snapshots); err != nil {
+		return Placement{}, err
+	}
+	// Going back to this frees the lock of a node that has filled up, since two
+	// transactions that each held one node and waited for the next could deadlock.
+	if _, err := db.Later(tx).Exec(ctx, "SAVEPOINT reserve"); err != nil {
+		return Placement{}, err
+	}
+	// Few tenants are pinned, so the first try goes without the pin, and the second with it.
+	for try := range maxReserveAttempts {
+		node, proposed := Node{}, false
+		if try < 2 {
+			node, proposed = r.view.take(w)
+		}
+		if !proposed {
+			if node, err = r.chooseAfresh(ctx, q, w); err != nil {
+				return Placement{}, err
+			}
+		}
+		if placement, err := reserve(ctx, q, node.ID, need); !errors.Is(err, pgx.ErrNoRows) {
+			return placement, err
+		}
+		if _, err := db.Later(tx).Exec(ctx, "ROLLBACK TO reserve"); err != nil {
 			return Placement{}, err
 		}
-		return Placement{}, whyNoRoom(all, pin, need)
+		if w.pin, err = pinOf(ctx, q, ""); err != nil {
+			return Placement{}, err
+		}
 	}
-	each := Reservation{Node: id.Node(row.ID), MemoryMiB: need.Size.MemoryMiB + int(row.OverheadMib), DiskMiB: need.diskMiB()}
-	return Placement{Each: each, BaseBuild: row.BaseBuild, Compat: row.Compat}, err
+	return Placement{}, need.errFull()
 }
 
-// reserve tries the best node, and chooses again if that has filled up meanwhile.
-// The savepoint frees its lock, since two transactions that each held one node and
-// waited for the next could deadlock.
-func reserve(ctx context.Context, tx pgx.Tx, need queries.ReserveParams) (row queries.ReserveRow, err error) {
-	if _, err := tx.Exec(ctx, "SAVEPOINT reserve"); err != nil {
-		return row, err
+func caching(ctx context.Context, q *queries.Queries, snapshots []id.Snapshot) ([]id.Node, error) {
+	if len(snapshots) == 0 {
+		return nil, nil
 	}
-	for range maxReserveAttempts {
-		if row, err = queries.New(tx).Reserve(ctx, need); err != nil || row.Reserved {
-			return row, err
-		}
-		if _, err := tx.Exec(ctx, "ROLLBACK TO reserve"); err != nil {
-			return row, err
-		}
+	ids := make([]string, len(snapshots))
+	for i, snapshot := range snapshots {
+		ids[i] = string(snapshot)
 	}
-	return row, pgx.ErrNoRows
+	found, err := q.Caching(ctx, ids)
+	slices.Sort(found)
+	return found, err
+}
+
+// chooseAfresh reads the nodes. If none will do, its fault says why.
+func (r *Registry) chooseAfresh(ctx context.Context, q *queries.Queries, w *wish) (Node, error) {
+	all, err := list(ctx, q)
+	if err != nil {
+		return Node{}, err
+	}
+	r.view.set(all)
+	if best := w.choose(all); best != nil {
+		return *best, nil
+	}
+	pin, err := pinOf(ctx, q, "")
+	return Node{}, cmp.Or(err, whyNoRoom(all, pin, w.Need))
+}
+
+func reserve(ctx context.Context, q *queries.Queries, node id.Node, need Need) (Placement, error) {
+	row, err := q.Reserve(ctx, queries.ReserveParams{
+		ID: node, Count: int64(need.Count), Vcpus: int64(need.Size.VCPUs), MemoryMib: int64(need.Size.MemoryMiB), DiskMib: int64(need.diskMiB()),
+		Compat: need.Compat, EvenClosed: need.Only != "", LeaseSeconds: workerpb.Lease.Seconds(),
+	})
+	if err != nil {
+		return Placement{}, err
+	}
+	each := Reservation{Node: node, MemoryMiB: need.Size.MemoryMiB + int(row.OverheadMib), DiskMiB: need.diskMiB()}
+	return Placement{Each: each, BaseBuild: row.BaseBuild, Compat: row.Compat}, nil
 }
 
 // Release gives a reservation back, within tx.
@@ -108,15 +154,13 @@ func whyNoRoom(candidates []Node, pin map[string]string, need Need) error {
 		holds func(Node) bool
 		fault *fault.Error
 	}{{
-		func(n Node) bool {
-			return need.Only == "" && n.Takes(nil) || need.Only == n.ID && n.Live() && !n.Revoked
-		},
+		func(n Node) bool { return need.reaches(&n) },
 		fault.New(fault.Unavailable, "no_worker", "no worker that could take this is connected and open"),
 	}, {
 		func(n Node) bool { return n.has(pin) },
 		fault.New(fault.Unavailable, "no_worker", "no worker with the labels that this tenant is pinned to is connected and open"),
 	}, {
-		func(n Node) bool { return need.Compat == "" || need.Compat == n.Compat },
+		func(n Node) bool { return need.restoresOn(&n) },
 		fault.New(fault.Conflict, "snapshot_incompatible",
 			"no worker can restore this snapshot's memory, which needs %q; set from_disk to boot from its disk alone", need.Compat),
 	}, {
@@ -133,17 +177,20 @@ func whyNoRoom(candidates []Node, pin map[string]string, need Need) error {
 			return condition.fault
 		}
 	}
-	return fault.New(fault.Unavailable, CodeNoCapacity,
-		"no worker has room for %d more of %d MiB of memory and %d MiB of disk; delete or suspend a sandbox, or try later",
-		need.Count, size.MemoryMiB, size.DiskMiB)
+	return need.errFull()
 }
 
-// Probe is Place, but reserves nothing and leaves nothing locked.
+func (n Need) errFull() error {
+	return fault.New(fault.Unavailable, CodeNoCapacity,
+		"no worker has room for %d more of %d MiB of memory and %d MiB of disk; delete or suspend a sandbox, or try later",
+		n.Count, n.Size.MemoryMiB, n.Size.DiskMiB)
+}
+
+// Probe returns the fault that Place would, but reserves and locks nothing.
 func Probe(ctx context.Context, tx pgx.Tx, need Need) error {
-	trial, err := tx.Begin(ctx)
-	if err != nil {
-		return err
+	all, pin, err := listFor(ctx, queries.New(tx), "")
+	if err == nil && (&wish{Need: need, pin: pin}).choose(all) == nil {
+		return whyNoRoom(all, pin, need)
 	}
-	_, err = Place(ctx, trial, need)
-	return cmp.Or(trial.Rollback(ctx), err)
+	return err
 }

@@ -43,6 +43,19 @@ func (f fixture) check(err error) {
 	}
 }
 
+func (f fixture) exec(statement string, args ...any) {
+	f.Helper()
+	_, err := f.db.System().Exec(f.Context(), statement, args...)
+	f.check(err)
+}
+
+// look gives the server a reading of the nodes.
+func (f fixture) look() {
+	f.Helper()
+	_, err := f.registry.Watch(f.Context(), time.Hour)
+	f.check(err)
+}
+
 // add reports a node with room for four of size, unless change says otherwise.
 func (f fixture) add(change func(*workerpb.HeartbeatRequest)) id.Node {
 	node := id.New[id.Node]()
@@ -59,28 +72,33 @@ func (f fixture) add(change func(*workerpb.HeartbeatRequest)) id.Node {
 // place keeps its transaction open for a time, as the rest of a create does.
 func (f fixture) place(need nodes.Need, hold time.Duration) (placement nodes.Placement, err error) {
 	err = f.db.InTenant(f.Context(), db.Scope{Tenant: id.New[id.Tenant]()}, func(tx pgx.Tx) (err error) {
-		placement, err = nodes.Place(f.Context(), tx, need)
+		placement, err = f.registry.Place(f.Context(), tx, need)
 		time.Sleep(hold)
 		return err
 	})
 	return placement, err
 }
 
+// A small fleet is read afresh each time. In a large one, each server chooses from its own old reading.
 func TestPlacementFillsNodesAndNeverOverbooks(t *testing.T) {
 	f := newFixture(t)
-	const room = 4 + 4 + 4 + 2
-	for range 3 {
-		f.add(nil)
-	}
+	servers := [...]fixture{f, {t, f.db, nodes.NewRegistry(f.db, nil)}, {t, f.db, nodes.NewRegistry(f.db, nil)}}
 	f.add(func(beat *workerpb.HeartbeatRequest) { beat.DiskMib = 8999 })
-	for range 20 {
-		_, err := f.db.System().Exec(f.Context(), "UPDATE nodes SET reserved_memory_mib = 0, reserved_disk_mib = 0, seen_at = now() + interval '1 hour'")
-		f.check(err)
+	room := int64(2)
+	for round := range 10 {
+		for range map[int]int{0: 3, 6: 6}[round] {
+			f.add(nil)
+			room += 4
+		}
+		f.exec("UPDATE nodes SET reserved_memory_mib = 0, reserved_disk_mib = 0, seen_at = now() + interval '1 hour'")
+		for _, server := range servers {
+			server.look()
+		}
 		var placed atomic.Int64
 		var group sync.WaitGroup
-		for range 2 * room {
+		for i := range 2 * int(room) {
 			group.Go(func() {
-				if _, err := f.place(nodes.Need{Size: size, Count: 1}, time.Millisecond); err == nil {
+				if _, err := servers[i%len(servers)].place(nodes.Need{Size: size, Count: 1}, time.Millisecond); err == nil {
 					placed.Add(1)
 				} else if fault.From(err).Code != "no_capacity" {
 					t.Error(err)
@@ -99,6 +117,32 @@ func TestPlacementFillsNodesAndNeverOverbooks(t *testing.T) {
 		if placed.Load() != room || reserved != room*1024 || t.Failed() {
 			t.Fatalf("placed %d in %d MiB, with room for %d", placed.Load(), reserved, room)
 		}
+	}
+}
+
+func TestAnOldReadingPlacesNothingWhereItMayNotGo(t *testing.T) {
+	f := newFixture(t)
+	for range 10 {
+		f.add(nil)
+	}
+	tenant, last := id.New[id.Tenant](), f.add(nil)
+	f.exec("INSERT INTO tenants VALUES ($1, 'pinned', 'free')", tenant)
+	f.exec(`INSERT INTO residencies VALUES ($1, '{"region": "eu"}', 'default')`, tenant)
+	for _, change := range []string{
+		"intent = 'cordoned'", "away = true", "disk_low = true", "lost_at = now()", "revoked_at = now()", "seen_at = now() - interval '1 minute'",
+		"compat = 'b'", "vcpus = 0", "labels = '{}'", "memory_mib = 1023", "disk_mib = 2999",
+	} {
+		f.exec(`UPDATE nodes SET intent = 'open', away = false, disk_low = false, lost_at = NULL, revoked_at = NULL, seen_at = now() + interval '1 hour',
+			compat = 'a', vcpus = 2, labels = '{"region": "eu"}', memory_mib = 4096, disk_mib = 100000, reserved_memory_mib = (id = $1)::integer`, last)
+		f.look()
+		f.exec("UPDATE nodes SET "+change+" WHERE id <> $1", last)
+		f.check(f.db.InTenant(t.Context(), db.Scope{Tenant: tenant}, func(tx pgx.Tx) error {
+			placement, err := f.registry.Place(t.Context(), tx, nodes.Need{Size: size, Count: 1, Compat: "a"})
+			if placement.Each.Node != last {
+				t.Errorf("a sandbox went to a node with %s (%v)", change, err)
+			}
+			return nil
+		}))
 	}
 }
 
@@ -137,25 +181,38 @@ func TestEachRefusalNamesItsReason(t *testing.T) {
 	f.check(err)
 }
 
-func TestPlacementPrefersCacheThenKernelThenPoolThenRoom(t *testing.T) {
-	f := newFixture(t)
-	cached := f.add(nil)
-	kernel := f.add(func(beat *workerpb.HeartbeatRequest) { beat.Compat.HostKernel = "6.6" })
-	pooled := f.add(func(beat *workerpb.HeartbeatRequest) { beat.Pooled = 1 })
-	empty := f.add(nil)
-	for i, c := range []struct {
-		need nodes.Need
-		want id.Node
-	}{
-		{nodes.Need{Size: size, Compat: "a", HostKernel: "6.6", Prefer: cached}, cached},
-		{nodes.Need{Size: size, Compat: "a", HostKernel: "6.6"}, kernel},
-		{nodes.Need{Size: workerpb.BaseSize}, pooled},
-		{nodes.Need{Size: workerpb.BaseSize}, pooled},
-		{nodes.Need{Size: size}, empty},
-	} {
-		c.need.Count = 1
-		if placement, err := f.place(c.need, 0); err != nil || placement.Each.Node != c.want {
-			t.Errorf("placement %d went to %s (%v), want %s", i, placement.Each.Node, err, c.want)
+func TestPlacementPrefersPoolThenKernelThenCacheThenLeastLoad(t *testing.T) {
+	for _, others := range []int{0, 10} {
+		f, snapshot := newFixture(t), id.New[id.Snapshot]()
+		pooled := f.add(func(beat *workerpb.HeartbeatRequest) { beat.PooledSnapshotIds = []string{string(snapshot)} })
+		kernel := f.add(func(beat *workerpb.HeartbeatRequest) { beat.Compat.HostKernel = "6.6" })
+		cached := f.add(func(beat *workerpb.HeartbeatRequest) { beat.CachedSnapshotIds = []string{string(snapshot)} })
+		base, taker := f.add(func(beat *workerpb.HeartbeatRequest) { beat.Pooled = 1 }), f.add(nil)
+		for range others {
+			f.add(nil)
+		}
+		// Each of these has room for one more, and the more it is preferred, the more it is loaded.
+		f.exec(`UPDATE nodes SET seen_at = now() + interval '1 hour',
+			reserved_memory_mib = 3072 - coalesce(array_position($1::text[], id), 9)`, []id.Node{pooled, kernel, cached, base, taker})
+		idle := f.add(nil)
+		f.look()
+		restore := nodes.Need{Size: size, Compat: "a", HostKernel: "6.6", Snapshots: []id.Snapshot{snapshot}}
+		for i, c := range []struct {
+			need nodes.Need
+			want id.Node
+		}{
+			{restore, pooled},
+			{restore, kernel},
+			{restore, cached},
+			{restore, idle},
+			{nodes.Need{Size: size, Base: true}, base},
+			{nodes.Need{Size: size, Prefer: taker}, taker},
+			{nodes.Need{Size: size}, idle},
+		} {
+			c.need.Count = 1
+			if placement, err := f.place(c.need, 0); err != nil || placement.Each.Node != c.want {
+				t.Errorf("among %d more nodes, placement %d went to %s (%v), want %s", others, i, placement.Each.Node, err, c.want)
+			}
 		}
 	}
 }

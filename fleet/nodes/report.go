@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -20,10 +21,27 @@ import (
 var (
 	ErrLost    = errors.New("this node was marked lost, and gets a lease again once its old VMs are gone")
 	ErrRevoked = errors.New("this node has been revoked; to join again, empty its data folder")
+	ErrBrief   = errors.New("this node's lease is near its end, and only a full report renews it")
 )
 
-// Report records a heartbeat, and so renews the node's lease.
+// briefWithin is how soon after the last heartbeat a brief one must come. The rest of
+// the lease is as long as a worker waits for the reply.
+const briefWithin = workerpb.Lease / 3
+
+// Standing is what a node's row says about the reply to its heartbeat.
+type Standing struct {
+	Open    bool // it gets new sandboxes
+	InDoubt bool // after a restore of the database, so every report must be full
+}
+
+// Report is Renew, for a caller that sends no reply.
 func (r *Registry) Report(ctx context.Context, node id.Node, beat *workerpb.HeartbeatRequest) error {
+	_, err := r.Renew(ctx, node, beat)
+	return err
+}
+
+// Renew records a heartbeat, and so renews the node's lease.
+func (r *Registry) Renew(ctx context.Context, node id.Node, beat *workerpb.HeartbeatRequest) (Standing, error) {
 	labels := []byte("{}")
 	if len(beat.GetLabels()) > 0 {
 		labels, _ = json.Marshal(beat.GetLabels()) // strings always can be
@@ -34,18 +52,21 @@ func (r *Registry) Report(ctx context.Context, node id.Node, beat *workerpb.Hear
 		OverheadMib: beat.GetOverheadMib(), DiskLow: beat.GetDiskLow(), Pooled: beat.GetPooled(),
 		PackageHosts: append([]string{}, beat.GetPackageHosts()...), Pools: append([]string{}, beat.GetPooledSnapshotIds()...),
 		Labels: labels, Version: beat.GetVersion(), Away: beat.GetStopping(),
+		GrowingPools: slices.AppendSeq([]string{}, maps.Keys(beat.GetPoolLimits())), Brief: beat.GetBrief(), BriefSeconds: briefWithin.Seconds(),
 	})
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
-		return ErrRevoked
+		return Standing{}, ErrRevoked
 	case err != nil:
-		return err
+		return Standing{}, err
+	case beat.GetBrief() && (!row.Renewed || row.LostAt != nil): // it does not show that a lost node is clean
+		return Standing{}, ErrBrief
 	case row.LostAt != nil:
-		return ErrLost
+		return Standing{}, ErrLost
 	}
 	cached := append([]string{}, slices.Sorted(slices.Values(beat.GetCachedSnapshotIds()))...)
 	if digest := sha256.Sum256([]byte(strings.Join(cached, " "))); !bytes.Equal(digest[:], row.CacheDigest) {
-		return r.q.SetCache(ctx, queries.SetCacheParams{Node: string(node), Snapshots: cached, Digest: digest[:]})
+		err = r.q.SetCache(ctx, queries.SetCacheParams{Node: string(node), Snapshots: cached, Digest: digest[:]})
 	}
-	return nil
+	return Standing{Open: row.Open, InDoubt: row.InDoubt}, err
 }

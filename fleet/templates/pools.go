@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 
 	"paddock/fleet/templates/internal/queries"
 	"paddock/fleet/templates/platform"
@@ -24,17 +25,17 @@ type wantedPool struct {
 // Pooled returns the snapshot of base that a worker with this build should keep
 // a pool of, or nil if it has not been booted yet.
 func (s *Service) Pooled(ctx context.Context, build string) (*workerpb.SnapshotRef, error) {
-	found, err := find(ctx, s.db.System(), build, Base, workerpb.BaseSize)
+	found, err := s.findOwn(ctx, s.db.System(), build, Base)
 	if err != nil {
 		return nil, err
 	}
-	return s.snapshots.Ref(ctx, found)
+	return s.Ref(ctx, found)
 }
 
 // Pools returns a node's other pools, the operator's first. An error leaves some out.
 func (s *Service) Pools(ctx context.Context, node id.Node, beat *workerpb.HeartbeatRequest) (pools []*workerpb.Pool, err error) {
 	add := func(snapshot id.Snapshot, size vm.Size, count int32) {
-		ref, refErr := s.snapshots.Ref(ctx, snapshot)
+		ref, refErr := s.Ref(ctx, snapshot)
 		if err = errors.Join(err, refErr); ref != nil {
 			pools = append(pools, &workerpb.Pool{Snapshot: ref, Size: workerpb.NewSize(size), Count: count})
 		}
@@ -42,16 +43,21 @@ func (s *Service) Pools(ctx context.Context, node id.Node, beat *workerpb.Heartb
 	for _, name := range platform.Names() {
 		if count, ok := beat.GetPlatformPools()[name]; ok {
 			template, _ := Platform(name)
-			found, findErr := find(ctx, s.db.System(), beat.GetBaseBuild(), name, template.Size)
+			found, findErr := s.findOwn(ctx, s.db.System(), beat.GetBaseBuild(), name)
 			if err = errors.Join(err, findErr); found == "" {
 				s.mu.Lock()
 				s.wanted[wantedPool{node, name}] = true
 				s.mu.Unlock()
 			}
-			add(found, template.Size, count)
+			add(found, template.Size, max(count, s.PoolShare(beat, name)))
 		}
 	}
-	rows, listErr := queries.New(s.db.System()).NodePools(ctx, queries.NodePoolsParams{NodeID: node, Compat: beat.GetCompat().GetKey(), Batch: maxNodePools})
+	q := queries.New(s.db.System())
+	keepers, listErr := s.poolNodes.get(struct{}{}, func() ([]id.Node, error) { return q.PoolNodes(ctx) })
+	if listErr == nil && !slices.Contains(keepers, node) {
+		return pools, err
+	}
+	rows, listErr := q.NodePools(ctx, queries.NodePoolsParams{NodeID: node, Compat: beat.GetCompat().GetKey(), Batch: maxNodePools})
 	for _, row := range rows {
 		add(row.ID, vm.Size{VCPUs: int(row.Vcpus), MemoryMiB: int(row.MemoryMib), DiskMiB: int(row.DiskMib)}, row.PoolSize)
 	}

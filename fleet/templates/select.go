@@ -101,11 +101,6 @@ func (s Selection) CheckDisk(diskMiB int) error {
 	return nil
 }
 
-// Need says which nodes suit the selection best. Any can boot it.
-func (s Selection) Need() nodes.Need {
-	return nodes.Need{Snapshot: s.Snapshot, PreferCompat: s.compat, HostKernel: s.hostKernel}
-}
-
 // Booted returns the snapshot that a placed sandbox of a size starts from, or the
 // empty ID if the selection has yet to boot at that size on such a node.
 func (s Selection) Booted(ctx context.Context, tx pgx.Tx, on nodes.Placement, size vm.Size) (id.Snapshot, error) {

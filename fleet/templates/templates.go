@@ -39,13 +39,20 @@ type Service struct {
 	trustRoot []byte
 	building  singleflight.Group
 
-	mu     sync.Mutex
-	wanted map[wantedPool]bool
+	boots     memo[string, map[string]id.Snapshot] // see bootsOf
+	lasting   sync.Map                             // the name of the template of each snapshot in boots
+	refs      memo[id.Snapshot, *workerpb.SnapshotRef]
+	poolNodes memo[struct{}, []id.Node] // those that keep a tenant's pool
+
+	mu      sync.Mutex
+	wanted  map[wantedPool]bool
+	creates map[string]int   // by template, since SizePools
+	shares  map[string]int32 // by template, for each node
 }
 
 // New returns the service. trustRoot is the certificate, in PEM, by which guests trust the egress gateway.
 func New(database *db.DB, registry *nodes.Registry, catalog *snapshots.Catalog, trustRoot []byte) *Service {
-	return &Service{db: database, nodes: registry, snapshots: catalog, trustRoot: trustRoot, wanted: map[wantedPool]bool{}}
+	return &Service{db: database, nodes: registry, snapshots: catalog, trustRoot: trustRoot, wanted: map[wantedPool]bool{}, creates: map[string]int{}}
 }
 
 // TrustRoot returns what New was given.
@@ -140,10 +147,11 @@ func (s *Service) build(ctx context.Context, node nodes.Node, name string, size 
 // BuildMissing boots base at its own size for each live node's build that lacks it.
 func (s *Service) BuildMissing(ctx context.Context) error {
 	all, err := s.nodes.List(ctx)
+	booted := map[string]bool{}
 	for _, node := range all {
-		if node.Live() {
+		if node.Live() && !booted[node.BaseBuild] {
 			_, buildErr := s.Ensure(ctx, node, workerpb.BaseSize)
-			err = errors.Join(err, buildErr)
+			booted[node.BaseBuild], err = buildErr == nil, errors.Join(err, buildErr)
 		}
 	}
 	return err

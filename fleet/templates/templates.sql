@@ -59,3 +59,24 @@ FROM templates t JOIN template_tags g ON g.template_id = t.id AND g.tag = 'defau
 JOIN builds b ON b.id = g.build_id JOIN snapshots s ON s.id = b.snapshot_id
 WHERE t.pool_size > 0 AND t.node_id = $1 AND s.compat = $2
 ORDER BY t.created_at LIMIT sqlc.arg(batch);
+
+-- name: PoolNodes :many
+SELECT DISTINCT node_id FROM templates WHERE pool_size > 0 AND node_id IS NOT NULL;
+
+-- name: Boots :many
+SELECT split_part(base_build, '/', 1)::text AS build, snapshot_id FROM base_snapshots
+WHERE base_build = split_part(base_build, '/', 1) || sqlc.arg(suffix)::text
+  AND vcpus = sqlc.arg(vcpus) AND memory_mib = sqlc.arg(memory_mib) AND disk_mib = sqlc.arg(disk_mib);
+
+-- name: AddDemand :exec
+-- The exponent is bounded, since a result too small for a float is an error.
+INSERT INTO pool_demand AS d (template, creates, as_of) VALUES (sqlc.arg(template), sqlc.arg(creates), now())
+ON CONFLICT (template) DO UPDATE SET
+    creates = excluded.creates + d.creates * exp(greatest(-50, extract(epoch FROM d.as_of - now()) / sqlc.arg(seconds)::float8)), as_of = now();
+
+-- name: Demand :many
+SELECT d.template, (d.creates * exp(greatest(-50, extract(epoch FROM d.as_of - now()) / sqlc.arg(seconds)::float8)))::float8 AS creates, (
+    SELECT count(*) FROM nodes n
+    WHERE d.template = ANY (n.growing_pools) AND n.intent = 'open' AND NOT n.away AND n.seen_at > now() - make_interval(secs => sqlc.arg(lease_seconds)::float8)
+) AS nodes
+FROM pool_demand d;

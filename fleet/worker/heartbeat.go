@@ -53,7 +53,7 @@ func (w *Worker) report(ctx context.Context, stopping bool) error {
 		DiskMib: int64(float64(total>>20) * w.config.DiskOvercommit), DiskLow: w.disk.low.Load(),
 		PlatformPools: w.config.PlatformPools, CachedSnapshotIds: w.cache.IDs(),
 		PackageHosts: w.config.PackageHosts, IntermediateKey: w.egress.wantedKey(),
-		Labels: w.config.Labels, Version: w.config.Version, Stopping: stopping,
+		Labels: w.config.Labels, Version: w.config.Version, Stopping: stopping, PoolLimits: w.pool.limits(),
 	}
 	request.Pooled, request.PooledSnapshotIds = w.pool.report()
 	for _, sb := range w.all() {
@@ -63,16 +63,21 @@ func (w *Worker) report(ctx context.Context, stopping bool) error {
 			})
 		}
 	}
+	w.briefer.Shorten(request)
 	sent := time.Now()
 	reply, err := w.config.Control.Heartbeat(ctx, request)
 	if err != nil || stopping {
 		return err
 	}
-	w.pool.set(reply.GetBase(), reply.GetPools())
+	w.pool.set(reply.GetBase(), reply.GetBaseCount(), reply.GetPools())
 	for _, snapshotID := range reply.GetDropSnapshotIds() {
 		w.cache.Remove(snapshotID)
 	}
-	return w.egress.renew(sent, reply)
+	if err := w.egress.renew(sent, reply); err != nil {
+		return err
+	}
+	w.briefer.Heard(reply)
+	return nil
 }
 
 func (s state) report() workerpb.SandboxReport_State {

@@ -53,11 +53,26 @@ func (one *pool) poke() {
 	}
 }
 
+// limits returns what demand may grow each of the platform's pools to. One of none stays so.
+func (p *pools) limits() map[string]int32 {
+	config, limits := p.w.config, map[string]int32{}
+	allow := func(template string, least int32) {
+		if least > 0 && int32(config.PoolMax) > least {
+			limits[template] = int32(config.PoolMax)
+		}
+	}
+	allow("base", int32(config.PoolSize))
+	for template, least := range config.PlatformPools {
+		allow(template, least)
+	}
+	return limits
+}
+
 // set makes the pools those that the server names. One that ends takes its keys with it.
-func (p *pools) set(base *workerpb.SnapshotRef, others []*workerpb.Pool) {
+func (p *pools) set(base *workerpb.SnapshotRef, baseCount int32, others []*workerpb.Pool) {
 	wanted := others
 	if base != nil {
-		wanted = append([]*workerpb.Pool{{Snapshot: base, Size: workerpb.NewSize(workerpb.BaseSize), Count: int32(p.w.config.PoolSize)}}, others...)
+		wanted = append([]*workerpb.Pool{{Snapshot: base, Size: workerpb.NewSize(workerpb.BaseSize), Count: max(baseCount, int32(p.w.config.PoolSize))}}, others...)
 	}
 	p.mu.Lock()
 	var next, fresh []*pool

@@ -47,6 +47,7 @@ type Config struct {
 
 	PoolSize       int              // of base
 	PlatformPools  map[string]int32 // of the platform's other templates, by name
+	PoolMax        int              // what demand may grow each of those to
 	MemoryMiB      int64            // for VMs, with their overhead
 	DiskFloorMiB   int64            // the free space under which the worker protects its disk
 	DiskOvercommit float64          // how many times the volume's size may be reserved
@@ -66,6 +67,7 @@ type Worker struct {
 	disk    diskWatch
 	egress  *egress
 	meter   *meter.Meter
+	briefer *workerpb.Briefer // the heartbeat alone uses it
 
 	baseCopy sync.Mutex    // held while an image is copied to the volume
 	imports  chan struct{} // holds a token for each image that is being imported
@@ -100,6 +102,7 @@ func Open(ctx context.Context, config Config) (*Worker, error) {
 	}
 	w.life, w.stop = context.WithCancel(context.Background())
 	w.pool, w.disk.counters = newPools(w), btrfsCounters(config.Volume.Path())
+	w.briefer = workerpb.NewBriefer()
 	w.imports = make(chan struct{}, importsAtOnce)
 	if err := os.RemoveAll(w.scratchDir()); err != nil {
 		return nil, errors.Join(err, w.Close())

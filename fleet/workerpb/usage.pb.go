@@ -169,7 +169,9 @@ func (x *UsageRun) GetAgeMillis() int64 {
 }
 
 type ReportUsageResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How often to report the runs that go on. 0 leaves it to the worker.
+	PeriodMillis  int64 `protobuf:"varint,1,opt,name=period_millis,json=periodMillis,proto3" json:"period_millis,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -204,6 +206,13 @@ func (*ReportUsageResponse) Descriptor() ([]byte, []int) {
 	return file_fleet_workerpb_usage_proto_rawDescGZIP(), []int{2}
 }
 
+func (x *ReportUsageResponse) GetPeriodMillis() int64 {
+	if x != nil {
+		return x.PeriodMillis
+	}
+	return 0
+}
+
 var File_fleet_workerpb_usage_proto protoreflect.FileDescriptor
 
 const file_fleet_workerpb_usage_proto_rawDesc = "" +
@@ -221,8 +230,9 @@ const file_fleet_workerpb_usage_proto_rawDesc = "" +
 	"\x0fcpu_used_millis\x18\x06 \x01(\x03R\rcpuUsedMillis\x12!\n" +
 	"\fegress_bytes\x18\a \x01(\x03R\vegressBytes\x12\x1d\n" +
 	"\n" +
-	"age_millis\x18\b \x01(\x03R\tageMillis\"\x15\n" +
-	"\x13ReportUsageResponse2l\n" +
+	"age_millis\x18\b \x01(\x03R\tageMillis\":\n" +
+	"\x13ReportUsageResponse\x12#\n" +
+	"\rperiod_millis\x18\x01 \x01(\x03R\fperiodMillis2l\n" +
 	"\fUsageService\x12\\\n" +
 	"\vReportUsage\x12%.paddock.worker.v1.ReportUsageRequest\x1a&.paddock.worker.v1.ReportUsageResponseB\x18Z\x16paddock/fleet/workerpbb\x06proto3"
 

@@ -1512,7 +1512,11 @@ type HeartbeatRequest struct {
 	// The release of the worker.
 	Version string `protobuf:"bytes,21,opt,name=version,proto3" json:"version,omitempty"`
 	// This is its last report before it stops. Its VMs run on.
-	Stopping      bool `protobuf:"varint,22,opt,name=stopping,proto3" json:"stopping,omitempty"`
+	Stopping bool `protobuf:"varint,22,opt,name=stopping,proto3" json:"stopping,omitempty"`
+	// Sandboxes that run, or were paused by a server, are left out.
+	Brief bool `protobuf:"varint,40,opt,name=brief,proto3" json:"brief,omitempty"`
+	// The most VMs that demand may grow a pool to, by the name of a template of the platform's.
+	PoolLimits    map[string]int32 `protobuf:"bytes,41,rep,name=pool_limits,json=poolLimits,proto3" json:"pool_limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1673,6 +1677,20 @@ func (x *HeartbeatRequest) GetStopping() bool {
 	return false
 }
 
+func (x *HeartbeatRequest) GetBrief() bool {
+	if x != nil {
+		return x.Brief
+	}
+	return false
+}
+
+func (x *HeartbeatRequest) GetPoolLimits() map[string]int32 {
+	if x != nil {
+		return x.PoolLimits
+	}
+	return nil
+}
+
 type SandboxReport struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Fence *Fence                 `protobuf:"bytes,1,opt,name=fence,proto3" json:"fence,omitempty"`
@@ -1744,7 +1762,11 @@ type HeartbeatResponse struct {
 	// In DER, if intermediate_key was set.
 	Intermediate []byte `protobuf:"bytes,4,opt,name=intermediate,proto3" json:"intermediate,omitempty"`
 	// Every pool to keep besides base's. The earlier get memory first.
-	Pools         []*Pool `protobuf:"bytes,5,rep,name=pools,proto3" json:"pools,omitempty"`
+	Pools []*Pool `protobuf:"bytes,5,rep,name=pools,proto3" json:"pools,omitempty"`
+	// The next heartbeat may be brief.
+	MayBeBrief bool `protobuf:"varint,40,opt,name=may_be_brief,json=mayBeBrief,proto3" json:"may_be_brief,omitempty"`
+	// The VMs to keep in base's pool, if that is more than the worker's own setting.
+	BaseCount     int32 `protobuf:"varint,41,opt,name=base_count,json=baseCount,proto3" json:"base_count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1812,6 +1834,20 @@ func (x *HeartbeatResponse) GetPools() []*Pool {
 		return x.Pools
 	}
 	return nil
+}
+
+func (x *HeartbeatResponse) GetMayBeBrief() bool {
+	if x != nil {
+		return x.MayBeBrief
+	}
+	return false
+}
+
+func (x *HeartbeatResponse) GetBaseCount() int32 {
+	if x != nil {
+		return x.BaseCount
+	}
+	return 0
 }
 
 type Pool struct {
@@ -2362,7 +2398,7 @@ type SignResponse_Object struct {
 
 func (x *SignResponse_Object) Reset() {
 	*x = SignResponse_Object{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[38]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2374,7 +2410,7 @@ func (x *SignResponse_Object) String() string {
 func (*SignResponse_Object) ProtoMessage() {}
 
 func (x *SignResponse_Object) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[38]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2512,7 +2548,7 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\x13certificate_request\x18\x02 \x01(\fR\x12certificateRequest\"D\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x12\n" +
-	"\x04root\x18\x02 \x01(\fR\x04root\"\xef\x06\n" +
+	"\x04root\x18\x02 \x01(\fR\x04root\"\x9a\b\n" +
 	"\x10HeartbeatRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x121\n" +
 	"\x06compat\x18\x02 \x01(\v2\x19.paddock.worker.v1.CompatR\x06compat\x12\x1d\n" +
@@ -2534,13 +2570,19 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\x0eplatform_pools\x18\x0f \x03(\v26.paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntryR\rplatformPools\x12G\n" +
 	"\x06labels\x18\x14 \x03(\v2/.paddock.worker.v1.HeartbeatRequest.LabelsEntryR\x06labels\x12\x18\n" +
 	"\aversion\x18\x15 \x01(\tR\aversion\x12\x1a\n" +
-	"\bstopping\x18\x16 \x01(\bR\bstopping\x1a@\n" +
+	"\bstopping\x18\x16 \x01(\bR\bstopping\x12\x14\n" +
+	"\x05brief\x18( \x01(\bR\x05brief\x12T\n" +
+	"\vpool_limits\x18) \x03(\v23.paddock.worker.v1.HeartbeatRequest.PoolLimitsEntryR\n" +
+	"poolLimits\x1a@\n" +
 	"\x12PlatformPoolsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x94\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
+	"\x0fPoolLimitsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\x94\x02\n" +
 	"\rSandboxReport\x12.\n" +
 	"\x05fence\x18\x01 \x01(\v2\x18.paddock.worker.v1.FenceR\x05fence\x12<\n" +
 	"\x05state\x18\x02 \x01(\x0e2&.paddock.worker.v1.SandboxReport.StateR\x05state\x12%\n" +
@@ -2551,13 +2593,17 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\fSTATE_PAUSED\x10\x02\x12\x0e\n" +
 	"\n" +
 	"STATE_GONE\x10\x03\x12\x19\n" +
-	"\x15STATE_PAUSED_FOR_DISK\x10\x04\"\xf9\x01\n" +
+	"\x15STATE_PAUSED_FOR_DISK\x10\x04\"\xba\x02\n" +
 	"\x11HeartbeatResponse\x122\n" +
 	"\x04base\x18\x01 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\x04base\x12*\n" +
 	"\x11drop_snapshot_ids\x18\x02 \x03(\tR\x0fdropSnapshotIds\x121\n" +
 	"\x06egress\x18\x03 \x03(\v2\x19.paddock.worker.v1.EgressR\x06egress\x12\"\n" +
 	"\fintermediate\x18\x04 \x01(\fR\fintermediate\x12-\n" +
-	"\x05pools\x18\x05 \x03(\v2\x17.paddock.worker.v1.PoolR\x05pools\"\x85\x01\n" +
+	"\x05pools\x18\x05 \x03(\v2\x17.paddock.worker.v1.PoolR\x05pools\x12 \n" +
+	"\fmay_be_brief\x18( \x01(\bR\n" +
+	"mayBeBrief\x12\x1d\n" +
+	"\n" +
+	"base_count\x18) \x01(\x05R\tbaseCount\"\x85\x01\n" +
 	"\x04Pool\x12:\n" +
 	"\bsnapshot\x18\x01 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\bsnapshot\x12+\n" +
 	"\x04size\x18\x02 \x01(\v2\x17.paddock.worker.v1.SizeR\x04size\x12\x14\n" +
@@ -2632,7 +2678,7 @@ func file_fleet_workerpb_worker_proto_rawDescGZIP() []byte {
 }
 
 var file_fleet_workerpb_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_fleet_workerpb_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_fleet_workerpb_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_fleet_workerpb_worker_proto_goTypes = []any{
 	(SandboxReport_State)(0),        // 0: paddock.worker.v1.SandboxReport.State
 	(*Fault)(nil),                   // 1: paddock.worker.v1.Fault
@@ -2673,8 +2719,9 @@ var file_fleet_workerpb_worker_proto_goTypes = []any{
 	nil,                             // 36: paddock.worker.v1.StartRequest.EnvEntry
 	nil,                             // 37: paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntry
 	nil,                             // 38: paddock.worker.v1.HeartbeatRequest.LabelsEntry
-	(*SignResponse_Object)(nil),     // 39: paddock.worker.v1.SignResponse.Object
-	nil,                             // 40: paddock.worker.v1.Egress.VersionsEntry
+	nil,                             // 39: paddock.worker.v1.HeartbeatRequest.PoolLimitsEntry
+	(*SignResponse_Object)(nil),     // 40: paddock.worker.v1.SignResponse.Object
+	nil,                             // 41: paddock.worker.v1.Egress.VersionsEntry
 }
 var file_fleet_workerpb_worker_proto_depIdxs = []int32{
 	2,  // 0: paddock.worker.v1.StartRequest.fence:type_name -> paddock.worker.v1.Fence
@@ -2700,48 +2747,49 @@ var file_fleet_workerpb_worker_proto_depIdxs = []int32{
 	24, // 20: paddock.worker.v1.HeartbeatRequest.sandboxes:type_name -> paddock.worker.v1.SandboxReport
 	37, // 21: paddock.worker.v1.HeartbeatRequest.platform_pools:type_name -> paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntry
 	38, // 22: paddock.worker.v1.HeartbeatRequest.labels:type_name -> paddock.worker.v1.HeartbeatRequest.LabelsEntry
-	2,  // 23: paddock.worker.v1.SandboxReport.fence:type_name -> paddock.worker.v1.Fence
-	0,  // 24: paddock.worker.v1.SandboxReport.state:type_name -> paddock.worker.v1.SandboxReport.State
-	4,  // 25: paddock.worker.v1.HeartbeatResponse.base:type_name -> paddock.worker.v1.SnapshotRef
-	30, // 26: paddock.worker.v1.HeartbeatResponse.egress:type_name -> paddock.worker.v1.Egress
-	26, // 27: paddock.worker.v1.HeartbeatResponse.pools:type_name -> paddock.worker.v1.Pool
-	4,  // 28: paddock.worker.v1.Pool.snapshot:type_name -> paddock.worker.v1.SnapshotRef
-	3,  // 29: paddock.worker.v1.Pool.size:type_name -> paddock.worker.v1.Size
-	39, // 30: paddock.worker.v1.SignResponse.objects:type_name -> paddock.worker.v1.SignResponse.Object
-	40, // 31: paddock.worker.v1.Egress.versions:type_name -> paddock.worker.v1.Egress.VersionsEntry
-	5,  // 32: paddock.worker.v1.WorkerService.Start:input_type -> paddock.worker.v1.StartRequest
-	8,  // 33: paddock.worker.v1.WorkerService.SetPaused:input_type -> paddock.worker.v1.SetPausedRequest
-	10, // 34: paddock.worker.v1.WorkerService.Capture:input_type -> paddock.worker.v1.CaptureRequest
-	13, // 35: paddock.worker.v1.WorkerService.Stop:input_type -> paddock.worker.v1.StopRequest
-	15, // 36: paddock.worker.v1.WorkerService.BuildBase:input_type -> paddock.worker.v1.BuildBaseRequest
-	30, // 37: paddock.worker.v1.WorkerService.SetEgress:input_type -> paddock.worker.v1.Egress
-	16, // 38: paddock.worker.v1.ImageService.ResolveImage:input_type -> paddock.worker.v1.RegistryImage
-	19, // 39: paddock.worker.v1.ImageService.ImportImage:input_type -> paddock.worker.v1.ImportImageRequest
-	21, // 40: paddock.worker.v1.ControlService.Join:input_type -> paddock.worker.v1.JoinRequest
-	23, // 41: paddock.worker.v1.ControlService.Heartbeat:input_type -> paddock.worker.v1.HeartbeatRequest
-	27, // 42: paddock.worker.v1.ControlService.SignUpload:input_type -> paddock.worker.v1.SignUploadRequest
-	28, // 43: paddock.worker.v1.ControlService.SignDownload:input_type -> paddock.worker.v1.SignDownloadRequest
-	32, // 44: paddock.worker.v1.ControlService.ResolveSecret:input_type -> paddock.worker.v1.ResolveSecretRequest
-	34, // 45: paddock.worker.v1.ControlService.AppendEgressLog:input_type -> paddock.worker.v1.AppendEgressLogRequest
-	7,  // 46: paddock.worker.v1.WorkerService.Start:output_type -> paddock.worker.v1.StartResponse
-	9,  // 47: paddock.worker.v1.WorkerService.SetPaused:output_type -> paddock.worker.v1.SetPausedResponse
-	11, // 48: paddock.worker.v1.WorkerService.Capture:output_type -> paddock.worker.v1.CaptureResponse
-	14, // 49: paddock.worker.v1.WorkerService.Stop:output_type -> paddock.worker.v1.StopResponse
-	11, // 50: paddock.worker.v1.WorkerService.BuildBase:output_type -> paddock.worker.v1.CaptureResponse
-	31, // 51: paddock.worker.v1.WorkerService.SetEgress:output_type -> paddock.worker.v1.SetEgressResponse
-	17, // 52: paddock.worker.v1.ImageService.ResolveImage:output_type -> paddock.worker.v1.ResolveImageResponse
-	20, // 53: paddock.worker.v1.ImageService.ImportImage:output_type -> paddock.worker.v1.ImportImageResponse
-	22, // 54: paddock.worker.v1.ControlService.Join:output_type -> paddock.worker.v1.JoinResponse
-	25, // 55: paddock.worker.v1.ControlService.Heartbeat:output_type -> paddock.worker.v1.HeartbeatResponse
-	29, // 56: paddock.worker.v1.ControlService.SignUpload:output_type -> paddock.worker.v1.SignResponse
-	29, // 57: paddock.worker.v1.ControlService.SignDownload:output_type -> paddock.worker.v1.SignResponse
-	33, // 58: paddock.worker.v1.ControlService.ResolveSecret:output_type -> paddock.worker.v1.ResolveSecretResponse
-	35, // 59: paddock.worker.v1.ControlService.AppendEgressLog:output_type -> paddock.worker.v1.AppendEgressLogResponse
-	46, // [46:60] is the sub-list for method output_type
-	32, // [32:46] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	39, // 23: paddock.worker.v1.HeartbeatRequest.pool_limits:type_name -> paddock.worker.v1.HeartbeatRequest.PoolLimitsEntry
+	2,  // 24: paddock.worker.v1.SandboxReport.fence:type_name -> paddock.worker.v1.Fence
+	0,  // 25: paddock.worker.v1.SandboxReport.state:type_name -> paddock.worker.v1.SandboxReport.State
+	4,  // 26: paddock.worker.v1.HeartbeatResponse.base:type_name -> paddock.worker.v1.SnapshotRef
+	30, // 27: paddock.worker.v1.HeartbeatResponse.egress:type_name -> paddock.worker.v1.Egress
+	26, // 28: paddock.worker.v1.HeartbeatResponse.pools:type_name -> paddock.worker.v1.Pool
+	4,  // 29: paddock.worker.v1.Pool.snapshot:type_name -> paddock.worker.v1.SnapshotRef
+	3,  // 30: paddock.worker.v1.Pool.size:type_name -> paddock.worker.v1.Size
+	40, // 31: paddock.worker.v1.SignResponse.objects:type_name -> paddock.worker.v1.SignResponse.Object
+	41, // 32: paddock.worker.v1.Egress.versions:type_name -> paddock.worker.v1.Egress.VersionsEntry
+	5,  // 33: paddock.worker.v1.WorkerService.Start:input_type -> paddock.worker.v1.StartRequest
+	8,  // 34: paddock.worker.v1.WorkerService.SetPaused:input_type -> paddock.worker.v1.SetPausedRequest
+	10, // 35: paddock.worker.v1.WorkerService.Capture:input_type -> paddock.worker.v1.CaptureRequest
+	13, // 36: paddock.worker.v1.WorkerService.Stop:input_type -> paddock.worker.v1.StopRequest
+	15, // 37: paddock.worker.v1.WorkerService.BuildBase:input_type -> paddock.worker.v1.BuildBaseRequest
+	30, // 38: paddock.worker.v1.WorkerService.SetEgress:input_type -> paddock.worker.v1.Egress
+	16, // 39: paddock.worker.v1.ImageService.ResolveImage:input_type -> paddock.worker.v1.RegistryImage
+	19, // 40: paddock.worker.v1.ImageService.ImportImage:input_type -> paddock.worker.v1.ImportImageRequest
+	21, // 41: paddock.worker.v1.ControlService.Join:input_type -> paddock.worker.v1.JoinRequest
+	23, // 42: paddock.worker.v1.ControlService.Heartbeat:input_type -> paddock.worker.v1.HeartbeatRequest
+	27, // 43: paddock.worker.v1.ControlService.SignUpload:input_type -> paddock.worker.v1.SignUploadRequest
+	28, // 44: paddock.worker.v1.ControlService.SignDownload:input_type -> paddock.worker.v1.SignDownloadRequest
+	32, // 45: paddock.worker.v1.ControlService.ResolveSecret:input_type -> paddock.worker.v1.ResolveSecretRequest
+	34, // 46: paddock.worker.v1.ControlService.AppendEgressLog:input_type -> paddock.worker.v1.AppendEgressLogRequest
+	7,  // 47: paddock.worker.v1.WorkerService.Start:output_type -> paddock.worker.v1.StartResponse
+	9,  // 48: paddock.worker.v1.WorkerService.SetPaused:output_type -> paddock.worker.v1.SetPausedResponse
+	11, // 49: paddock.worker.v1.WorkerService.Capture:output_type -> paddock.worker.v1.CaptureResponse
+	14, // 50: paddock.worker.v1.WorkerService.Stop:output_type -> paddock.worker.v1.StopResponse
+	11, // 51: paddock.worker.v1.WorkerService.BuildBase:output_type -> paddock.worker.v1.CaptureResponse
+	31, // 52: paddock.worker.v1.WorkerService.SetEgress:output_type -> paddock.worker.v1.SetEgressResponse
+	17, // 53: paddock.worker.v1.ImageService.ResolveImage:output_type -> paddock.worker.v1.ResolveImageResponse
+	20, // 54: paddock.worker.v1.ImageService.ImportImage:output_type -> paddock.worker.v1.ImportImageResponse
+	22, // 55: paddock.worker.v1.ControlService.Join:output_type -> paddock.worker.v1.JoinResponse
+	25, // 56: paddock.worker.v1.ControlService.Heartbeat:output_type -> paddock.worker.v1.HeartbeatResponse
+	29, // 57: paddock.worker.v1.ControlService.SignUpload:output_type -> paddock.worker.v1.SignResponse
+	29, // 58: paddock.worker.v1.ControlService.SignDownload:output_type -> paddock.worker.v1.SignResponse
+	33, // 59: paddock.worker.v1.ControlService.ResolveSecret:output_type -> paddock.worker.v1.ResolveSecretResponse
+	35, // 60: paddock.worker.v1.ControlService.AppendEgressLog:output_type -> paddock.worker.v1.AppendEgressLogResponse
+	47, // [47:61] is the sub-list for method output_type
+	33, // [33:47] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_fleet_workerpb_worker_proto_init() }
@@ -2760,7 +2808,7 @@ func file_fleet_workerpb_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fleet_workerpb_worker_proto_rawDesc), len(file_fleet_workerpb_worker_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   40,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   3,
 		},

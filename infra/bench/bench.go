@@ -57,6 +57,9 @@ var measures = []measure{
 	{"egress", (*lab).findNginx, egressRates},
 	{"egress-rules", nil, egressRules},
 	{"egress-memory", nil, egressMemory},
+	{"fleet-rate", (*lab).findPgbench, fleetRate},
+	{"fleet-scale", nil, fleetScale},
+	{"fleet-fairness", nil, fleetFairness},
 }
 
 // Names lists the measures, in the order in which they run.

@@ -51,6 +51,7 @@ type WorkerOptions struct {
 
 	Pool           int
 	TemplatePools  map[string]int // for the platform's other templates, which are then made at once
+	PoolMax        int            // what demand may grow each of those pools to
 	MemoryMiB      int64          // 0 is most of the host's
 	DiskFloorMiB   int64
 	DiskOvercommit float64
@@ -65,8 +66,8 @@ func (o WorkerOptions) check() error {
 	switch {
 	case os.Geteuid() != 0:
 		return errors.New("running VMs needs root: use sudo")
-	case o.Pool < 0 || o.Pool > maxPoolSize:
-		return fmt.Errorf("--pool must be from 0 to %d", maxPoolSize)
+	case min(o.Pool, o.PoolMax) < 0 || max(o.Pool, o.PoolMax) > maxPoolSize:
+		return fmt.Errorf("--pool and --pool-max must be from 0 to %d", maxPoolSize)
 	case o.Transfers < 1 || o.Transfers > snapshot.MaxTransfers:
 		return fmt.Errorf("--transfers must be from 1 to %d", snapshot.MaxTransfers)
 	case o.MemoryMiB < 0 || o.DiskFloorMiB < 0 || o.CacheMiB < 0 || o.Volume.ImageGiB < 0:
@@ -191,7 +192,7 @@ func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, er
 		Address: w.Address, Control: controlClient(toServer), Usage: usageClient(toServer),
 		Bucket: &http.Client{Transport: bucketTransport{toServer, toS3}},
 		Dialer: dialer, PackageHosts: append(packageHosts, o.PackageHosts...),
-		PoolSize: o.Pool, PlatformPools: platformPools,
+		PoolSize: o.Pool, PoolMax: o.PoolMax, PlatformPools: platformPools,
 		MemoryMiB: cmp.Or(o.MemoryMiB, defaultMemoryMiB()), DiskFloorMiB: o.DiskFloorMiB, DiskOvercommit: o.DiskOvercommit,
 		CacheMiB: o.CacheMiB, Transfers: o.Transfers, Log: o.Log,
 	})

@@ -38,6 +38,7 @@ const (
 type DB struct {
 	tenant *pgxpool.Pool
 	system *pgxpool.Pool
+	shares *shares
 }
 
 // Scope is the rows that a transaction may reach: one tenant's and, if Subject
@@ -68,7 +69,7 @@ func Open(ctx context.Context, url string) (*DB, error) {
 		tenant.Close()
 		return nil, err
 	}
-	return &DB{tenant: tenant, system: system}, nil
+	return &DB{tenant: tenant, system: system, shares: defaultShares(config.MaxConns)}, nil
 }
 
 func parseURL(url string) (*pgxpool.Config, error) {
@@ -130,21 +131,36 @@ func checkRole(ctx context.Context, conn *pgx.Conn, want string) error {
 }
 
 // InTenant runs fn in a transaction that reaches only the rows of scope, and
-// commits if fn returns nil.
+// commits if fn returns nil. One tenant has at most a third of the connections.
 func (d *DB) InTenant(ctx context.Context, scope Scope, fn func(tx pgx.Tx) error) error {
 	if !scope.Tenant.Valid() {
 		return errors.New("db: a tenant's transaction needs a valid tenant ID")
 	}
-	// One string makes one round trip, but can have no parameters.
-	begin := "BEGIN; SET LOCAL paddock.tenant = " + literal(string(scope.Tenant)) +
-		"; SET LOCAL paddock.subject = " + literal(scope.Subject)
-	return transact(ctx, d.tenant, begin, fn)
+	beginCtx, cancel := context.WithTimeout(ctx, acquireTimeout)
+	defer cancel()
+	done, err := d.shares.turn(beginCtx, scope.Tenant)
+	if err != nil {
+		return translate(ctx, err)
+	}
+	defer done()
+	conn, err := d.tenant.Acquire(beginCtx)
+	if err != nil {
+		return translate(ctx, err)
+	}
+	defer conn.Release() // which closes one that is still in a transaction
+	return transact(ctx, newPipeline(conn.Conn(), scope), fn)
 }
 
 // AsSystem runs fn in a transaction that reaches every tenant's rows, and
 // commits if fn returns nil. It is for the few jobs that cross tenants.
 func (d *DB) AsSystem(ctx context.Context, fn func(tx pgx.Tx) error) error {
-	return transact(ctx, d.system, "BEGIN", fn)
+	beginCtx, cancel := context.WithTimeout(ctx, acquireTimeout)
+	defer cancel()
+	tx, err := d.system.Begin(beginCtx)
+	if err != nil {
+		return translate(ctx, err)
+	}
+	return transact(ctx, tx, fn)
 }
 
 // System runs single statements that reach every tenant's rows.
@@ -164,24 +180,7 @@ func (d *DB) Close() {
 	d.system.Close()
 }
 
-// literal spells s as an SQL string in which every byte is a hex escape, so
-// that nothing in s can be read as SQL.
-func literal(s string) string {
-	const digits = "0123456789abcdef"
-	out := append(make([]byte, 0, 4*len(s)+3), "E'"...)
-	for _, b := range []byte(s) {
-		out = append(out, '\\', 'x', digits[b>>4], digits[b&0xf])
-	}
-	return string(append(out, '\''))
-}
-
-func transact(ctx context.Context, pool *pgxpool.Pool, begin string, fn func(tx pgx.Tx) error) error {
-	beginCtx, cancel := context.WithTimeout(ctx, acquireTimeout)
-	tx, err := pool.BeginTx(beginCtx, pgx.TxOptions{BeginQuery: begin})
-	cancel()
-	if err != nil {
-		return translate(ctx, err)
-	}
+func transact(ctx context.Context, tx pgx.Tx, fn func(tx pgx.Tx) error) error {
 	// The rollback's error is dropped: after a commit it does nothing, and when
 	// it fails the connection is closed, which rolls back too.
 	defer func() { _ = finish(ctx, tx.Rollback) }()

@@ -31,7 +31,11 @@ type lease struct {
 
 // AdmitRequest counts a request against its tenant's rate. Every front calls it
 // once it knows the caller. Only the first refusal after each lease is audited.
+// A tenant that floods this server waits here, whatever its limit.
 func (s *Service) AdmitRequest(ctx context.Context, caller tenants.Caller) error {
+	if err := s.db.Pace(ctx, caller.Tenant); err != nil {
+		return err
+	}
 	entry, known := s.leases.Load(caller.Tenant)
 	if !known {
 		entry, _ = s.leases.LoadOrStore(caller.Tenant, &lease{})

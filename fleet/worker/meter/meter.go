@@ -19,7 +19,9 @@ import (
 
 const (
 	// ReportPeriod is how often runs that go on are reported, and so the most that a crash leaves unbilled.
+	// The servers of a large fleet ask for a longer one, of up to maxPeriod.
 	ReportPeriod = 10 * time.Second
+	maxPeriod    = time.Minute
 	// endedPeriod is how soon a run that has ended is.
 	endedPeriod = time.Second
 	// MaxEnded is how many ended runs wait for a server. Beyond it the oldest go unbilled.
@@ -59,6 +61,7 @@ type Config struct {
 type Meter struct {
 	config Config
 	kept   bool // the file may exist
+	period time.Duration
 
 	mu    sync.Mutex
 	open  map[string]*run // by sandbox
@@ -75,7 +78,7 @@ type run struct {
 // Open returns a meter that has yet to report what an earlier one left in the file.
 func Open(config Config) (*Meter, error) {
 	left, err := load(config.File)
-	return &Meter{config: config, kept: true, open: map[string]*run{}, ended: left}, err
+	return &Meter{config: config, kept: true, period: ReportPeriod, open: map[string]*run{}, ended: left}, err
 }
 
 // Follow meters a sandbox from now on as having vm.
@@ -136,7 +139,7 @@ func (m *Meter) Run(ctx context.Context) {
 		case now := <-ticker.C:
 			all := !now.Before(due)
 			if all {
-				due = now.Add(ReportPeriod - endedPeriod/2)
+				due = now.Add(m.period - endedPeriod/2)
 			} else if failing {
 				continue
 			}
@@ -156,6 +159,9 @@ func (m *Meter) Run(ctx context.Context) {
 
 // Report sends every run as it is now. If that fails, they are written to the file.
 func (m *Meter) Report(ctx context.Context) error { return m.report(ctx, true) }
+
+// Period is how often Run reports the runs that go on. It takes turns with Report.
+func (m *Meter) Period() time.Duration { return m.period }
 
 func (m *Meter) report(ctx context.Context, all bool) error {
 	var going []reading
@@ -210,6 +216,9 @@ func (m *Meter) send(ctx context.Context, readings []reading) error {
 			ElapsedMillis: r.ElapsedMillis, CpuUsedMillis: r.CPUUsedMillis, EgressBytes: r.EgressBytes,
 		})
 	}
-	_, err := m.config.Server.ReportUsage(ctx, request)
+	reply, err := m.config.Server.ReportUsage(ctx, request)
+	if asked := time.Duration(reply.GetPeriodMillis()) * time.Millisecond; asked != 0 {
+		m.period = min(max(asked, ReportPeriod), maxPeriod)
+	}
 	return err
 }

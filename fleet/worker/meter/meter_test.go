@@ -23,6 +23,7 @@ type server struct {
 	mu     sync.Mutex
 	down   bool
 	calls  int
+	period time.Duration
 	latest map[string]*workerpb.UsageRun
 }
 
@@ -35,7 +36,7 @@ func (s *server) ReportUsage(_ context.Context, request *workerpb.ReportUsageReq
 	for _, run := range request.GetRuns() {
 		s.latest[run.GetId()] = run
 	}
-	return &workerpb.ReportUsageResponse{}, nil
+	return &workerpb.ReportUsageResponse{PeriodMillis: s.period.Milliseconds()}, nil
 }
 
 // want takes "ELAPSED+AGE" for each run, in seconds.
@@ -91,6 +92,22 @@ func TestRunReportsInTimeAndKeepsWhatItCannot(t *testing.T) {
 		if _, err := os.Stat(config.File); err == nil {
 			t.Error("the file outlived what it kept")
 		}
+	})
+}
+
+func TestAServerMayLengthenThePeriodUpToAMinute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &server{latest: map[string]*workerpb.UsageRun{}, period: time.Hour}
+		m, err := meter.Open(meter.Config{File: filepath.Join(t.TempDir(), "usage.json"), Server: s, Now: time.Now})
+		if err != nil {
+			t.Fatal(err)
+		}
+		m.Follow("a", meter.VM{Read: func() meter.Counters { return meter.Counters{} }})
+		go m.Run(t.Context())
+		time.Sleep(79 * time.Second) // the second report was due before the first one's reply
+		s.want(t, 2, "20+0")
+		time.Sleep(2 * time.Second)
+		s.want(t, 3, "80+0")
 	})
 }
 

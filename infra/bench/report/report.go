@@ -51,10 +51,11 @@ const (
 	PerSecond    Unit = "req/s"
 )
 
-// Target bounds the ratio of two medians.
+// Target bounds the ratio of two medians, or of two p99s.
 type Target struct {
 	Ratio   float64 `json:"ratio"`
 	AtLeast bool    `json:"at_least"` // otherwise at most
+	P99     bool    `json:"p99,omitempty"`
 }
 
 // AtMost is the target of a cost.
@@ -62,6 +63,12 @@ func AtMost(ratio float64) Target { return Target{Ratio: ratio} }
 
 // AtLeast is the target of a rate.
 func AtLeast(ratio float64) Target { return Target{Ratio: ratio, AtLeast: true} }
+
+// AtP99 is the same target, for the ratio of the p99s.
+func (t Target) AtP99() Target {
+	t.P99 = true
+	return t
+}
 
 func (t Target) metBy(ratio float64) bool {
 	if t.AtLeast {
@@ -73,6 +80,9 @@ func (t Target) metBy(ratio float64) bool {
 func (t Target) String() string {
 	if t.AtLeast {
 		return fmt.Sprintf("≥ %g", t.Ratio)
+	}
+	if t.P99 {
+		return fmt.Sprintf("≤ %g at p99", t.Ratio)
 	}
 	return fmt.Sprintf("≤ %g", t.Ratio)
 }
@@ -106,7 +116,7 @@ type Result struct {
 	Unit     Unit     `json:"unit"`
 	Measured Summary  `json:"measured"`
 	Baseline Summary  `json:"baseline"`
-	Ratio    float64  `json:"ratio"` // of the medians
+	Ratio    float64  `json:"ratio"` // of the medians, unless the target says otherwise
 	Target   Target   `json:"target"`
 	Met      bool     `json:"met"`
 	Notes    []string `json:"notes,omitempty"`
@@ -123,6 +133,11 @@ func (c Comparison) Judge() (Result, error) {
 		return Result{}, fmt.Errorf("%q has a median of %g, so there is no ratio", baseline.What, baseline.P50)
 	}
 	ratio := measured.P50 / baseline.P50
+	if c.Target.P99 {
+		own, other := c.Measured.Samples.Quantile(0.99), c.Baseline.Samples.Quantile(0.99)
+		ratio = own / other
+		c.Notes = append([]string{fmt.Sprintf("the p99 is %s %s, and the baseline's %s", Figure(own), c.Unit, Figure(other))}, c.Notes...)
+	}
 	return Result{
 		Name: c.Name, Unit: c.Unit, Measured: measured, Baseline: baseline,
 		Ratio: ratio, Target: c.Target, Met: c.Target.metBy(ratio), Notes: c.Notes,

@@ -80,7 +80,7 @@ bulk        1  700   700   MiB/s  0.500  ≥ 0.8   MISSED   ours
 
 bulk: a note
 fork: FAILED: no room
-1 of 2 targets met, in 61 s. Each ratio is that of the two p50s.
+1 of 2 targets met, in 61 s. Each ratio is that of the two p50s, unless its target says p99.
 `
 	if diff := cmp.Diff(want, example(t).Text()); diff != "" {
 		t.Error(diff)

@@ -37,7 +37,7 @@ func (r Report) Text() string {
 	for _, failure := range r.Failures {
 		fmt.Fprintf(&text, "%s: FAILED: %s\n", failure.Measure, failure.Error)
 	}
-	fmt.Fprintf(&text, "%d of %d targets met, in %.0f s. Each ratio is that of the two p50s.\n", met, len(r.Results), r.Seconds)
+	fmt.Fprintf(&text, "%d of %d targets met, in %.0f s. Each ratio is that of the two p50s, unless its target says p99.\n", met, len(r.Results), r.Seconds)
 	return text.String()
 }
 

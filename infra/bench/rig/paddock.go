@@ -41,6 +41,7 @@ type Paddock struct {
 	Database string
 
 	config Config
+	url    string // the server's
 	undo   Undo
 	db     *db.DB
 	nodes  *nodes.Registry
@@ -152,6 +153,7 @@ func (p *Paddock) startServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.Client, err = client.New("http://"+server.Address.String(), key.Secret.Reveal(), client.WithoutRetries())
+	p.url = "http://" + server.Address.String()
+	p.Client, err = client.New(p.url, key.Secret.Reveal(), client.WithoutRetries())
 	return err
 }

@@ -36,4 +36,5 @@ type Node struct {
 	RevokedAt         *time.Time
 	DiscardUnknown    bool
 	CacheDigest       []byte
+	GrowingPools      []string
 }

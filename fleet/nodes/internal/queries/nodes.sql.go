@@ -13,8 +13,32 @@ import (
 	"paddock/tenants/id"
 )
 
+const caching = `-- name: Caching :many
+SELECT DISTINCT node_id FROM node_snapshots WHERE snapshot_id = ANY ($1::text[])
+`
+
+func (q *Queries) Caching(ctx context.Context, snapshots []string) ([]id.Node, error) {
+	rows, err := q.db.Query(ctx, caching, snapshots)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []id.Node
+	for rows.Next() {
+		var node_id id.Node
+		if err := rows.Scan(&node_id); err != nil {
+			return nil, err
+		}
+		items = append(items, node_id)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const get = `-- name: Get :one
-SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1
+SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, nodes.growing_pools, (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1
 `
 
 type GetRow struct {
@@ -51,13 +75,14 @@ func (q *Queries) Get(ctx context.Context, argID id.Node) (GetRow, error) {
 		&i.Node.RevokedAt,
 		&i.Node.DiscardUnknown,
 		&i.Node.CacheDigest,
+		&i.Node.GrowingPools,
 		&i.Silence,
 	)
 	return i, err
 }
 
 const list = `-- name: List :many
-SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, (now() - seen_at)::interval AS silence FROM nodes ORDER BY id
+SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, nodes.growing_pools, (now() - seen_at)::interval AS silence FROM nodes ORDER BY id
 `
 
 type ListRow struct {
@@ -100,6 +125,7 @@ func (q *Queries) List(ctx context.Context) ([]ListRow, error) {
 			&i.Node.RevokedAt,
 			&i.Node.DiscardUnknown,
 			&i.Node.CacheDigest,
+			&i.Node.GrowingPools,
 			&i.Silence,
 		); err != nil {
 			return nil, err
@@ -144,17 +170,19 @@ func (q *Queries) Release(ctx context.Context, arg ReleaseParams) error {
 const report = `-- name: Report :one
 INSERT INTO nodes AS n (
     id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, package_hosts, pools,
-    labels, version, away, seen_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, now())
+    labels, version, away, growing_pools, seen_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, now())
 ON CONFLICT (id) DO UPDATE SET
     address = excluded.address, compat = excluded.compat, host_kernel = excluded.host_kernel,
     base_build = excluded.base_build, vcpus = excluded.vcpus, memory_mib = excluded.memory_mib,
     disk_mib = excluded.disk_mib, overhead_mib = excluded.overhead_mib, disk_low = excluded.disk_low,
     pooled = excluded.pooled, package_hosts = excluded.package_hosts, pools = excluded.pools,
-    labels = excluded.labels, version = excluded.version, away = excluded.away,
-    seen_at = CASE WHEN n.lost_at IS NULL THEN greatest(n.seen_at, excluded.seen_at) ELSE n.seen_at END
+    labels = excluded.labels, version = excluded.version, away = excluded.away, growing_pools = excluded.growing_pools,
+    seen_at = CASE WHEN n.lost_at IS NULL AND (NOT $18::boolean OR n.seen_at > now() - make_interval(secs => $19::float8))
+        THEN greatest(n.seen_at, excluded.seen_at) ELSE n.seen_at END
 WHERE n.revoked_at IS NULL
-RETURNING lost_at, cache_digest
+RETURNING lost_at, cache_digest, (seen_at >= now())::boolean AS renewed, (intent = 'open')::boolean AS open,
+    (discard_unknown OR (SELECT restoring_since IS NOT NULL FROM service_clock))::boolean AS in_doubt
 `
 
 type ReportParams struct {
@@ -174,14 +202,21 @@ type ReportParams struct {
 	Labels       []byte
 	Version      string
 	Away         bool
+	GrowingPools []string
+	Brief        bool
+	BriefSeconds float64
 }
 
 type ReportRow struct {
 	LostAt      *time.Time
 	CacheDigest []byte
+	Renewed     bool
+	Open        bool
+	InDoubt     bool
 }
 
-// A node that is lost or revoked keeps its seen_at, and so gets no lease.
+// A node that is lost or revoked keeps its seen_at, and so gets no lease. Nor does a brief heartbeat renew
+// a lease that is near its end, since a server may have stopped telling the node of changes.
 func (q *Queries) Report(ctx context.Context, arg ReportParams) (ReportRow, error) {
 	row := q.db.QueryRow(ctx, report,
 		arg.ID,
@@ -200,91 +235,68 @@ func (q *Queries) Report(ctx context.Context, arg ReportParams) (ReportRow, erro
 		arg.Labels,
 		arg.Version,
 		arg.Away,
+		arg.GrowingPools,
+		arg.Brief,
+		arg.BriefSeconds,
 	)
 	var i ReportRow
-	err := row.Scan(&i.LostAt, &i.CacheDigest)
+	err := row.Scan(
+		&i.LostAt,
+		&i.CacheDigest,
+		&i.Renewed,
+		&i.Open,
+		&i.InDoubt,
+	)
 	return i, err
 }
 
 const reserve = `-- name: Reserve :one
-WITH best AS (
-    SELECT c.id, c.base_build, c.compat, c.overhead_mib,
-           $1::bigint * ($2::bigint + c.overhead_mib) AS more_memory,
-           $1::bigint * $3::bigint AS more_disk
-    FROM nodes c
-    WHERE c.seen_at > now() - make_interval(secs => $4::float8)
-      AND NOT c.disk_low AND c.lost_at IS NULL AND c.revoked_at IS NULL
-      AND (c.intent = 'open' AND NOT c.away OR c.id = $5::text)
-      AND c.labels @> coalesce((SELECT r.node_labels FROM residencies r WHERE r.tenant_id = current_setting('paddock.tenant', true)), '{}')
-      AND $6::text IN ('', c.compat)
-      AND $5::text IN ('', c.id)
-      AND c.vcpus >= $7::bigint
-      AND c.reserved_memory_mib + $1::bigint * ($2::bigint + c.overhead_mib) <= c.memory_mib
-      AND c.reserved_disk_mib + $1::bigint * $3::bigint <= c.disk_mib
-    ORDER BY ($8::text = ANY (c.pools) OR $9::boolean AND c.pooled > 0) DESC,
-             c.compat = $10::text DESC,
-             c.host_kernel = $11::text DESC,
-             (c.id = $12::text OR c.id IN (SELECT k.node_id FROM node_snapshots k WHERE k.snapshot_id = $8::text)) DESC,
-             c.reserved_memory_mib::float8 / greatest(c.memory_mib, 1)
-    LIMIT 1
-), updated AS (
-    UPDATE nodes AS n SET
-        reserved_memory_mib = n.reserved_memory_mib + best.more_memory, reserved_disk_mib = n.reserved_disk_mib + best.more_disk
-    FROM best
-    WHERE n.id = best.id AND n.lost_at IS NULL AND n.reserved_memory_mib + best.more_memory <= n.memory_mib AND n.reserved_disk_mib + best.more_disk <= n.disk_mib
-    RETURNING n.id
-)
-SELECT best.id, best.base_build, best.compat, best.overhead_mib, EXISTS (SELECT FROM updated) AS reserved FROM best
+UPDATE nodes n SET
+    reserved_memory_mib = n.reserved_memory_mib + $1::bigint * ($2::bigint + n.overhead_mib),
+    reserved_disk_mib = n.reserved_disk_mib + $1::bigint * $3::bigint
+WHERE n.id = $4 AND n.seen_at > now() - make_interval(secs => $5::float8)
+  AND NOT n.disk_low AND n.lost_at IS NULL AND n.revoked_at IS NULL
+  AND (n.intent = 'open' AND NOT n.away OR $6::boolean)
+  AND n.labels @> coalesce((SELECT r.node_labels FROM residencies r WHERE r.tenant_id = current_setting('paddock.tenant', true)), '{}')
+  AND $7::text IN ('', n.compat)
+  AND n.vcpus >= $8::bigint
+  AND n.reserved_memory_mib + $1::bigint * ($2::bigint + n.overhead_mib) <= n.memory_mib
+  AND n.reserved_disk_mib + $1::bigint * $3::bigint <= n.disk_mib
+RETURNING n.base_build, n.compat, n.overhead_mib
 `
 
 type ReserveParams struct {
 	Count        int64
 	MemoryMib    int64
 	DiskMib      int64
+	ID           id.Node
 	LeaseSeconds float64
-	OnlyNode     string
+	EvenClosed   bool
 	Compat       string
 	Vcpus        int64
-	Snapshot     string
-	WantsPool    bool
-	PreferCompat string
-	HostKernel   string
-	PreferNode   string
 }
 
 type ReserveRow struct {
-	ID          string
 	BaseBuild   string
 	Compat      string
 	OverheadMib int32
-	Reserved    bool
 }
 
-// The update looks at the room again under the row's lock, so servers that place
-// at once see each other's reservations.
+// The update checks every condition again under the row's lock, so servers that place
+// at once, or from an old reading, never overbook.
 func (q *Queries) Reserve(ctx context.Context, arg ReserveParams) (ReserveRow, error) {
 	row := q.db.QueryRow(ctx, reserve,
 		arg.Count,
 		arg.MemoryMib,
 		arg.DiskMib,
+		arg.ID,
 		arg.LeaseSeconds,
-		arg.OnlyNode,
+		arg.EvenClosed,
 		arg.Compat,
 		arg.Vcpus,
-		arg.Snapshot,
-		arg.WantsPool,
-		arg.PreferCompat,
-		arg.HostKernel,
-		arg.PreferNode,
 	)
 	var i ReserveRow
-	err := row.Scan(
-		&i.ID,
-		&i.BaseBuild,
-		&i.Compat,
-		&i.OverheadMib,
-		&i.Reserved,
-	)
+	err := row.Scan(&i.BaseBuild, &i.Compat, &i.OverheadMib)
 	return i, err
 }
 

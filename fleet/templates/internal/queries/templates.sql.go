@@ -11,6 +11,106 @@ import (
 	"paddock/tenants/id"
 )
 
+const addDemand = `-- name: AddDemand :exec
+INSERT INTO pool_demand AS d (template, creates, as_of) VALUES ($1, $2, now())
+ON CONFLICT (template) DO UPDATE SET
+    creates = excluded.creates + d.creates * exp(greatest(-50, extract(epoch FROM d.as_of - now()) / $3::float8)), as_of = now()
+`
+
+type AddDemandParams struct {
+	Template string
+	Creates  float64
+	Seconds  float64
+}
+
+// The exponent is bounded, since a result too small for a float is an error.
+func (q *Queries) AddDemand(ctx context.Context, arg AddDemandParams) error {
+	_, err := q.db.Exec(ctx, addDemand, arg.Template, arg.Creates, arg.Seconds)
+	return err
+}
+
+const boots = `-- name: Boots :many
+SELECT split_part(base_build, '/', 1)::text AS build, snapshot_id FROM base_snapshots
+WHERE base_build = split_part(base_build, '/', 1) || $1::text
+  AND vcpus = $2 AND memory_mib = $3 AND disk_mib = $4
+`
+
+type BootsParams struct {
+	Suffix    string
+	Vcpus     int32
+	MemoryMib int32
+	DiskMib   int32
+}
+
+type BootsRow struct {
+	Build      string
+	SnapshotID id.Snapshot
+}
+
+func (q *Queries) Boots(ctx context.Context, arg BootsParams) ([]BootsRow, error) {
+	rows, err := q.db.Query(ctx, boots,
+		arg.Suffix,
+		arg.Vcpus,
+		arg.MemoryMib,
+		arg.DiskMib,
+	)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []BootsRow
+	for rows.Next() {
+		var i BootsRow
+		if err := rows.Scan(&i.Build, &i.SnapshotID); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
+const demand = `-- name: Demand :many
+SELECT d.template, (d.creates * exp(greatest(-50, extract(epoch FROM d.as_of - now()) / $1::float8)))::float8 AS creates, (
+    SELECT count(*) FROM nodes n
+    WHERE d.template = ANY (n.growing_pools) AND n.intent = 'open' AND NOT n.away AND n.seen_at > now() - make_interval(secs => $2::float8)
+) AS nodes
+FROM pool_demand d
+`
+
+type DemandParams struct {
+	Seconds      float64
+	LeaseSeconds float64
+}
+
+type DemandRow struct {
+	Template string
+	Creates  float64
+	Nodes    int64
+}
+
+func (q *Queries) Demand(ctx context.Context, arg DemandParams) ([]DemandRow, error) {
+	rows, err := q.db.Query(ctx, demand, arg.Seconds, arg.LeaseSeconds)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []DemandRow
+	for rows.Next() {
+		var i DemandRow
+		if err := rows.Scan(&i.Template, &i.Creates, &i.Nodes); err != nil {
+			return nil, err
+		}
+		items = append(items, i)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const find = `-- name: Find :one
 SELECT snapshot_id FROM base_snapshots WHERE base_build = $1 AND vcpus = $2 AND memory_mib = $3 AND disk_mib = $4
 `
@@ -185,6 +285,30 @@ UPDATE templates SET node_id = choice.node FROM choice WHERE templates.id = choi
 func (q *Queries) PlacePools(ctx context.Context, leaseSeconds float64) error {
 	_, err := q.db.Exec(ctx, placePools, leaseSeconds)
 	return err
+}
+
+const poolNodes = `-- name: PoolNodes :many
+SELECT DISTINCT node_id FROM templates WHERE pool_size > 0 AND node_id IS NOT NULL
+`
+
+func (q *Queries) PoolNodes(ctx context.Context) ([]id.Node, error) {
+	rows, err := q.db.Query(ctx, poolNodes)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []id.Node
+	for rows.Next() {
+		var node_id id.Node
+		if err := rows.Scan(&node_id); err != nil {
+			return nil, err
+		}
+		items = append(items, node_id)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
 }
 
 const prune = `-- name: Prune :exec
