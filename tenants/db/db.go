@@ -132,6 +132,7 @@ func checkRole(ctx context.Context, conn *pgx.Conn, want string) error {
 
 // InTenant runs fn in a transaction that reaches only the rows of scope, and
 // commits if fn returns nil. One tenant has at most a third of the connections.
+// Give tx one statement in each call.
 func (d *DB) InTenant(ctx context.Context, scope Scope, fn func(tx pgx.Tx) error) error {
 	if !scope.Tenant.Valid() {
 		return errors.New("db: a tenant's transaction needs a valid tenant ID")

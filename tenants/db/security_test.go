@@ -98,8 +98,10 @@ func TestAScopeReachesOnlyItsRows(t *testing.T) {
 		}
 	}
 	must(t, database.InTenant(t.Context(), ann, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(t.Context(), "COMMIT; RESET ROLE"); err != nil {
-			return err
+		for _, statement := range []string{"COMMIT", "RESET ROLE"} {
+			if _, err := tx.Exec(t.Context(), statement); err != nil {
+				return err
+			}
 		}
 		got, err := texts(t.Context(), tx, "SELECT name FROM things")
 		if got != "" {
