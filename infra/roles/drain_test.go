@@ -69,6 +69,7 @@ func (g gated) follow(ctx context.Context, c *client.Client, sandbox, process st
 }
 
 func TestWorkOutlastsMovesAndServers(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, 3, nil)
 	host := guesttest.StartOnHost(t)
 	s.agent = host.Address

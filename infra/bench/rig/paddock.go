@@ -147,7 +147,7 @@ func (p *Paddock) startServer(ctx context.Context) error {
 		return err
 	}
 	p.undo.Add(server.Close)
-	p.config.Roles.Worker.Server = server.RPCAddress.String()
+	p.config.Roles.Worker.Servers = []string{server.RPCAddress.String()}
 	_, key, err := directory.New(p.db).Create(ctx, "bench", tenants.Enterprise)
 	if err != nil {
 		return err

@@ -60,7 +60,7 @@ func (p *Paddock) UseWorker(ctx context.Context, setup WorkerSetup) (err error) 
 
 func (p *Paddock) spawnWorker(o roles.WorkerOptions) (*Process, error) {
 	args := slices.Concat(p.config.WorkerCommand, []string{
-		"--data", o.Data, "--server", o.Server, "--join-token", o.JoinToken, "--listen", o.Listen, "--pool", strconv.Itoa(o.Pool),
+		"--data", o.Data, "--server", o.Servers[0], "--join-token", o.JoinToken, "--listen", o.Listen, "--pool", strconv.Itoa(o.Pool),
 		"--disk-overcommit", strconv.FormatFloat(o.DiskOvercommit, 'g', -1, 64), "--allow-emulation",
 	})
 	return Start(exec.Command(args[0], args[1:]...), filepath.Join(p.config.Dir, "worker.log"))
