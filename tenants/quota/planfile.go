@@ -9,6 +9,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -96,8 +97,8 @@ func (p *Plan) read(node *yaml.Node) error {
 			return tenants.CheckName("title", text, maxTitleBytes)
 		}),
 		"self_serve": scalar(func(text string) error {
-			p.SelfServe = text == "true"
-			return oneOf("self_serve", text, "true", "false")
+			p.SelfServe = strings.EqualFold(text, "true")
+			return oneOf("self_serve", strings.ToLower(text), "true", "false")
 		}),
 		"cpu": scalar(func(text string) error {
 			p.CPU = CPUBasis(text)

@@ -42,7 +42,7 @@ func TestAFileChangesAndAddsPlans(t *testing.T) {
 		Name: "team", Title: "Team", SelfServe: true, MonthlyFee: 1999 * quota.Cent, CPU: quota.CPUUsed, Prices: prices,
 		Limits: quota.Limits{quota.Sandboxes: 25, quota.VCPUs: quota.Unlimited},
 	})
-	for _, text := range []string{samplePlans, "\ufeff" + strings.ReplaceAll(samplePlans, "\n", "\r\n"), "---\n" + samplePlans} {
+	for _, text := range []string{samplePlans, "\ufeff" + strings.ReplaceAll(samplePlans, "\n", "\r\n"), "---\n" + strings.Replace(samplePlans, "true", "True", 1)} {
 		if diff := cmp.Diff(want, must(quota.ParsePlans([]byte(text)))(t)); diff != "" {
 			t.Errorf("(-want +got):\n%s", diff)
 		}
