@@ -53,6 +53,10 @@ func TestARealVMIsBilledByTheWallClock(t *testing.T) {
 	if refusal.Header.Get("Retry-After") == "" {
 		t.Error("the refusal has no Retry-After")
 	}
+	if e2b := tenant.Do(t, http.MethodPost, "/sandboxes", `{"templateID":"base"}`, "X-API-Key", tenant.APIKey); e2b.Status != http.StatusTooManyRequests ||
+		e2b.Header.Get("Retry-After") == "" || !strings.Contains(string(e2b.Body), "sandboxes is 1 (plan free)") {
+		t.Errorf("a second sandbox through the E2B API got %d %v %s", e2b.Status, e2b.Header, e2b.Body)
+	}
 	wantWords(paddock("quota"), "plan free", "sandboxes 1 of 1 (not the plan's)", "memory_mib 512 of 65536")
 	tenant.Sh(t, sandbox, "head -c 20M /dev/zero | sha256sum")
 	time.Sleep(2 * time.Second)

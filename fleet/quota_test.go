@@ -299,3 +299,35 @@ func TestAHoldThatCannotUploadPausesAndTriesAgain(t *testing.T) {
 	r.settle(t)
 	r.expect(t, sandbox, fleet.Suspended, "") // and not deleted, for a deadline that its owner could not move
 }
+
+func TestWakingWhatAHoldLeftPausedStartsItsLifetimeAfresh(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.limit(t, quota.Limits{quota.LifetimeSeconds: 600})
+	sandbox := r.create(t, fleet.TimingChange{Timeout: new(time.Hour)})
+	r.world.locked(func() { r.world.bucketDown = true })
+	r.setHold(t, quota.SpendingCap, true)
+	r.awaitHeld(t)
+	r.clock.Add((9 * time.Minute).Microseconds())
+	r.awaitHeld(t)
+	r.setHold(t, quota.SpendingCap, false)
+	r.wake(t, sandbox)
+	r.expectDeadline(t, sandbox, r.now().Add(10*time.Minute))
+}
+
+func TestAClosingTenantPaysForNoMoreStorage(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.suspend(t, r.create(t, fleet.TimingChange{}))
+	billedAfter := func(wait time.Duration) int64 {
+		r.clock.Add(wait.Microseconds())
+		check(t, usage.MeterStorage(r.ctx, r.db, r.now()))
+		return must(usage.Sum(r.ctx, r.db.System(), r.caller.Tenant, time.Unix(0, 0), r.now().Add(time.Hour)))(t).StorageKiBSeconds
+	}
+	r.setHold(t, quota.Frozen, true)
+	frozen := billedAfter(time.Minute)
+	r.setHold(t, quota.Closing, true)
+	if closing := billedAfter(48 * time.Hour); frozen == 0 || closing != frozen {
+		t.Errorf("%d KiB-seconds were billed while it was frozen, and %d more while it closed", frozen, closing-frozen)
+	}
+}

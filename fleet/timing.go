@@ -99,6 +99,9 @@ type Schedule struct {
 // deadline never moves earlier.
 func (sb *Sandbox) startRunning(now time.Time) {
 	sb.State = Running
+	if !sb.Schedule.HeldAt.IsZero() { // a hold meant to suspend it, which would have ended its lifetime
+		sb.Schedule.StartedAt = time.Time{}
+	}
 	deadline := later(sb.deadlineIn(sb.Timing.Timeout, now), sb.Schedule.Deadline)
 	sb.Schedule = Schedule{Deadline: deadline, StartedAt: sb.Schedule.StartedAt, WakeAt: sb.Schedule.WakeAt, ActiveAt: now, CheckpointedAt: now}
 }

@@ -140,7 +140,7 @@ END
 $$;
 -- +goose StatementEnd
 
--- What tenants pay storage for.
+-- What tenants keep in storage.
 CREATE VIEW kept_snapshots WITH (security_invoker = true) AS
     SELECT tenant_id, id || snapshot_id AS holder, snapshot_id, id AS sandbox_id, subject, template, (schedule->>'suspended_at')::timestamptz AS since
     FROM sandboxes WHERE state = 'suspended'
@@ -157,6 +157,12 @@ CREATE VIEW kept_snapshots WITH (security_invoker = true) AS
     GROUP BY kept.tenant_id, kept.template_id, kept.snapshot_id, t.name;
 GRANT SELECT ON kept_snapshots TO paddock_tenant, paddock_system;
 CREATE INDEX ON sandboxes (tenant_id) WHERE state = 'suspended';
+
+-- A tenant that is being deleted pays for no storage, however long that takes.
+CREATE VIEW billed_snapshots WITH (security_invoker = true) AS
+    SELECT k.* FROM kept_snapshots k
+    WHERE k.tenant_id NOT IN (SELECT q.tenant_id FROM quotas q WHERE q.holds <> '{}' AND 'closing' = ANY (q.holds));
+GRANT SELECT ON billed_snapshots TO paddock_system;
 
 -- A limit is the whole tenant's, so this looks past the transaction's subject.
 -- +goose StatementBegin

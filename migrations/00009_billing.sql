@@ -19,9 +19,10 @@ CALL protect_table('spending', 'SELECT, INSERT, UPDATE');
 CREATE TABLE stripe_accounts (
     tenant_id       text PRIMARY KEY REFERENCES tenants,
     customer_id     text UNIQUE,
-    -- The subscription in force, if any, its plan, and whether it ends with its period.
+    -- The subscription in force, if any, its plan, what it charges, and whether it ends with its period.
     subscription_id text NOT NULL DEFAULT '',
     plan            text NOT NULL DEFAULT '',
+    terms           jsonb NOT NULL DEFAULT '{}',
     ending          boolean NOT NULL DEFAULT false,
     -- Stripe is read again at refresh_at, or once it has sent more notices than have been seen.
     notices         bigint NOT NULL DEFAULT 0,

@@ -43,7 +43,9 @@ func (s *Service) Advance(ctx context.Context) error {
 		}
 		saved := queries.SaveParams{Tenant: row.Tenant, DueAt: row.DueAt}
 		next, wait, err := s.take(ctx, id.Tenant(row.Tenant), Step(row.Step))
-		if err != nil {
+		if errors.Is(err, billing.ErrBusy) {
+			next, wait = Step(row.Step), Period
+		} else if err != nil {
 			next, wait, saved.Failure = Step(row.Step), failureWait, err.Error()
 			failures = errors.Join(failures, fmt.Errorf("closing %s, %s: %w", row.Tenant, row.Step, err))
 		}
@@ -63,7 +65,8 @@ func (s *Service) take(ctx context.Context, tenant id.Tenant, step Step) (Step, 
 		}
 		return Billing, reportWait, nil
 	case Billing:
-		if err := s.endStorage(ctx, tenant); err != nil {
+		// A closing tenant's storage counts as gone, so this enters the last of it.
+		if err := usage.MeterStorage(ctx, s.DB, time.Now()); err != nil {
 			return Billing, 0, err
 		}
 		subscribed, err := s.Billing.Flush(ctx, tenant)
@@ -88,12 +91,4 @@ func (s *Service) empty(ctx context.Context, tenant id.Tenant) (bool, error) {
 		}
 	}
 	return len(left) == 0 && err == nil, err
-}
-
-// endStorage has the ledger catch up with checkpoints, which it otherwise does once an hour.
-func (s *Service) endStorage(ctx context.Context, tenant id.Tenant) error {
-	if err := queries.New(s.DB.System()).DropCheckpoints(ctx, tenant); err != nil {
-		return err
-	}
-	return usage.MeterStorage(ctx, s.DB, time.Now())
 }

@@ -27,6 +27,3 @@ DELETE FROM secrets WHERE tenant_id = $1;
 
 -- name: CountValues :one
 SELECT count(*) FROM secret_values WHERE tenant_id = $1;
-
--- name: DropCheckpoints :exec
-DELETE FROM checkpoints WHERE tenant_id = $1;

@@ -58,7 +58,7 @@ UPDATE stripe_accounts SET refresh_at = least(refresh_at, @at), due_at = least(d
 UPDATE spending SET overdue_since = sqlc.narg(since) WHERE tenant_id = @tenant_id AND (overdue_since IS NULL) <> (sqlc.narg(since)::timestamptz IS NULL);
 
 -- name: SaveRefresh :exec
-UPDATE stripe_accounts SET subscription_id = $2, plan = $3, ending = $4, notices_seen = $5, refresh_at = $6 WHERE tenant_id = $1;
+UPDATE stripe_accounts SET subscription_id = $2, plan = $3, ending = $4, notices_seen = $5, refresh_at = $6, terms = $7 WHERE tenant_id = $1;
 
 -- name: Subscribers :many
 SELECT a.* FROM stripe_accounts a WHERE EXISTS (SELECT FROM billing_periods p WHERE p.tenant_id = a.tenant_id) ORDER BY a.tenant_id;

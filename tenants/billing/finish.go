@@ -2,11 +2,12 @@ package billing
 
 import (
 	"context"
+	"fmt"
 
 	"paddock/tenants/id"
 )
 
-// Flush sends all of a closing tenant's usage, and reports whether it has a subscription.
+// Flush keeps a closing tenant from subscribing, sends all its usage, and reports whether it has a subscription.
 // If so, call Cancel once SettleTime has passed.
 func (s *Service) Flush(ctx context.Context, tenant id.Tenant) (subscribed bool, err error) {
 	account, err := orZero(s.system().GetAccount(ctx, tenant))
@@ -19,6 +20,9 @@ func (s *Service) Flush(ctx context.Context, tenant id.Tenant) (subscribed bool,
 		return false, nil
 	}
 	err = s.leased(ctx, tenant, func(ctx context.Context, t *turn) error {
+		if err := s.config.Stripe.ExpireCheckouts(ctx, *t.account.CustomerID); err != nil {
+			return fmt.Errorf("ending open Checkouts: %w", err)
+		}
 		err := t.sync(ctx, true)
 		subscribed = t.account.SubscriptionID != ""
 		return err

@@ -21,14 +21,14 @@ const (
 type meter struct {
 	stripeapi.Meter
 	per   int64 // of the ledger's units make one of Stripe's
-	price func(quota.Prices) quota.Money
+	price func(*quota.Prices) *quota.Money
 }
 
 var meters = []meter{
-	{stripeapi.Meter{Name: MeterCPU, Title: "vCPU-seconds"}, usage.PerVCPUSecond, func(p quota.Prices) quota.Money { return p.VCPUSecond }},
-	{stripeapi.Meter{Name: MeterMemory, Title: "Memory, GiB-seconds"}, usage.PerMemoryGiBSecond, func(p quota.Prices) quota.Money { return p.MemoryGiBSecond }},
-	{stripeapi.Meter{Name: MeterStorage, Title: "Storage, GiB-hours"}, usage.PerStorageGiBHour, func(p quota.Prices) quota.Money { return p.StorageGiBHour }},
-	{stripeapi.Meter{Name: MeterEgress, Title: "Egress, GiB"}, usage.PerEgressGiB, func(p quota.Prices) quota.Money { return p.EgressGiB }},
+	{stripeapi.Meter{Name: MeterCPU, Title: "vCPU-seconds"}, usage.PerVCPUSecond, func(p *quota.Prices) *quota.Money { return &p.VCPUSecond }},
+	{stripeapi.Meter{Name: MeterMemory, Title: "Memory, GiB-seconds"}, usage.PerMemoryGiBSecond, func(p *quota.Prices) *quota.Money { return &p.MemoryGiBSecond }},
+	{stripeapi.Meter{Name: MeterStorage, Title: "Storage, GiB-hours"}, usage.PerStorageGiBHour, func(p *quota.Prices) *quota.Money { return &p.StorageGiBHour }},
+	{stripeapi.Meter{Name: MeterEgress, Title: "Egress, GiB"}, usage.PerEgressGiB, func(p *quota.Prices) *quota.Money { return &p.EgressGiB }},
 }
 
 // amounts is usage in the ledger's units, by the name of each meter.
@@ -57,9 +57,25 @@ func offerOf(plan quota.Plan) stripeapi.Offer {
 		FeeCents: int64(plan.MonthlyFee / quota.Cent), CreditCents: int64(plan.MonthlyCredit / quota.Cent),
 	}
 	for _, m := range meters {
-		offer.Rates = append(offer.Rates, stripeapi.Rate{Meter: m.Meter, NanoDollars: int64(m.price(plan.Prices))})
+		offer.Rates = append(offer.Rates, stripeapi.Rate{
+			Meter: m.Meter, NanoDollars: int64(*m.price(&plan.Prices)), Used: m.Name == MeterCPU && plan.CPU == quota.CPUUsed,
+		})
 	}
 	return offer
+}
+
+// onTerms returns a plan with the fee, credit and prices that a subscriber's invoices have.
+func onTerms(plan quota.Plan, terms stripeapi.Terms) quota.Plan {
+	plan.MonthlyFee, plan.MonthlyCredit = quota.Money(terms.FeeCents)*quota.Cent, quota.Money(terms.CreditCents)*quota.Cent
+	if plan.CPU = quota.CPUReserved; terms.CPUUsed {
+		plan.CPU = quota.CPUUsed
+	}
+	for _, m := range meters {
+		if price, known := terms.NanoDollars[m.Name]; known {
+			*m.price(&plan.Prices) = quota.Money(price)
+		}
+	}
+	return plan
 }
 
 // Setup makes what Stripe needs to sell every plan but the free one. It is safe to repeat.

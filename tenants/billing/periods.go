@@ -11,7 +11,6 @@ import (
 	"paddock/tenants/billing/internal/queries"
 	"paddock/tenants/billing/stripeapi"
 	"paddock/tenants/id"
-	"paddock/tenants/quota"
 	"paddock/tenants/usage"
 )
 
@@ -63,14 +62,14 @@ func countedIn(periods []period) amounts {
 
 // followPeriod ends the last period if its subscription has left it, and opens the present one. Each
 // starts no earlier than the last one's end, and that is never before what was counted, so no row is owed twice.
-func (t *turn) followPeriod(ctx context.Context, q *queries.Queries, sub stripeapi.Subscription, plan quota.Plan) error {
+func (t *turn) followPeriod(ctx context.Context, q *queries.Queries, sub stripeapi.Subscription) error {
 	periods, err := t.periods(ctx, q)
 	if err != nil {
 		return err
 	}
 	next := period{queries.BillingPeriod{
 		TenantID: t.account.TenantID, N: int32(len(periods)), StartsAt: sub.Started, EndsAt: sub.PeriodEnd, //nolint:gosec // one a month
-		SubscriptionID: sub.ID, CpuUsed: plan.CPU == quota.CPUUsed,
+		SubscriptionID: sub.ID, CpuUsed: sub.Terms.CPUUsed,
 	}, amounts{}}
 	if len(periods) > 0 {
 		last := periods[len(periods)-1]

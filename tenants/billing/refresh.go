@@ -2,6 +2,7 @@ package billing
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -52,6 +53,9 @@ func (t *turn) refresh(ctx context.Context) error {
 		TenantID: t.account.TenantID, SubscriptionID: sub.ID, Plan: sub.Plan, Ending: sub.Ending,
 		NoticesSeen: t.account.Notices, RefreshAt: t.nextRefresh(sub, overdue),
 	}
+	if saved.Terms, err = json.Marshal(sub.Terms); err != nil {
+		return err
+	}
 	err = t.holding(ctx, func(tx pgx.Tx, q *queries.Queries) error {
 		// The spending row is locked before the quota's and the audit log's, as in review.
 		if _, err := q.LockSpending(ctx, saved.TenantID); err != nil {
@@ -61,7 +65,7 @@ func (t *turn) refresh(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := t.followPeriod(ctx, q, sub, plan); err != nil {
+		if err := t.followPeriod(ctx, q, sub); err != nil {
 			return err
 		}
 		if err := q.SaveRefresh(ctx, saved); err != nil {

@@ -122,7 +122,8 @@ func (s *Service) review(ctx context.Context, tx pgx.Tx, tenant id.Tenant) error
 
 func (s *Service) holdsFor(status Status) []string {
 	holds := []string{}
-	if status.SuspendAt != nil && !s.now().Before(*status.SuspendAt) {
+	// While Stripe is down an invoice can be neither paid nor seen to be, so no new hold rests on it.
+	if status.SuspendAt != nil && !s.now().Before(*status.SuspendAt) && (!status.outOfStep || status.Holds.Has(quota.PaymentFailed)) {
 		holds = append(holds, string(quota.PaymentFailed))
 	}
 	if status.Budget.Warning() == wholly {

@@ -10,6 +10,7 @@ import (
 	"paddock/tenants/billing/stripetest"
 	"paddock/tenants/idempotency"
 	"paddock/tenants/quota"
+	"paddock/tenants/usage"
 )
 
 func (r *rig) wantHolds(holds ...quota.Reason) {
@@ -77,6 +78,57 @@ func TestAFailedPaymentHoldsAfterItsGrace(t *testing.T) {
 	r.stripe.Pay(r.customer())
 	r.ok(r.Refresh(t.Context(), r.caller))
 	r.wantHolds()
+}
+
+func TestAGraceThatEndsWhileStripeIsDownWaitsForIt(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.subscribe()
+	r.stripe.Decline(r.customer())
+	r.toMonthEnd(2 * time.Hour)
+	r.notice("invoice.payment_failed")
+	after := func(wait time.Duration, fault stripetest.Fault) {
+		r.stripe.Fail(func(*http.Request) stripetest.Fault { return fault })
+		r.pass(wait)
+		want(t, "failed", r.sync() != nil, fault == stripetest.Down)
+		r.ok(r.Watch(t.Context()))
+	}
+	after(billing.DefaultGrace, stripetest.Down)
+	r.wantHolds()
+	after(time.Hour, stripetest.None)
+	r.wantHolds(quota.PaymentFailed)
+	after(time.Hour, stripetest.Down)
+	r.wantHolds(quota.PaymentFailed)
+}
+
+func TestASubscriberIsBilledAndCappedOnTheTermsThatItSubscribedOn(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	sell := func(pro string) {
+		r.ok(quota.StorePlans(t.Context(), r.db, must(quota.ParsePlans([]byte("version: 1\nplans: {pro: {"+pro+"}}")))(t)))
+	}
+	sell("cpu: used, prices: {vcpu_second: 0.000035001}")
+	r.subscribe()
+	sold := r.status().Plan
+	want(t, "terms", []quota.Money{sold.MonthlyFee, sold.MonthlyCredit, sold.Prices.VCPUSecond}, []quota.Money{50 * quota.Dollar, 10 * quota.Dollar, 35_001})
+	must(r.SetCap(t.Context(), r.caller, new(25*quota.Dollar)))(t)
+
+	sell("cpu: reserved, monthly_fee: 1, monthly_credit: 500, prices: {vcpu_second: 0.000001}")
+	r.toMonthEnd(time.Hour)
+	r.ok(r.sync())
+	r.useAt(r.now(), usage.Totals{VCPUMillis: 9_000_000_000, CPUUsedMillis: 1_000_000_000})
+	r.ok(r.sync())
+	r.wantMetered(1_000_000)
+	r.ok(r.Watch(t.Context()))
+	want(t, "plan", r.status().Plan, sold)
+	want(t, "charge", r.status().Charge.Decimal(), "25.001")
+	r.wantHolds(quota.SpendingCap)
+
+	// The same amount for the other kind of CPU time is another price.
+	sell("cpu: reserved, prices: {vcpu_second: 0.000035001}")
+	before := r.stripe.Count("prices")
+	must(r.Setup(t.Context()))(t)
+	want(t, "new prices", r.stripe.Count("prices")-before, 1)
 }
 
 func TestStripeBeingDownHoldsNobody(t *testing.T) {

@@ -2,6 +2,7 @@ package billing
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	"paddock/tenants"
 	"paddock/tenants/billing/internal/queries"
+	"paddock/tenants/billing/stripeapi"
 	"paddock/tenants/id"
 	"paddock/tenants/quota"
 	"paddock/tenants/usage"
@@ -22,6 +24,7 @@ const (
 
 // Status is what a tenant has spent in the present period, and what follows from it.
 type Status struct {
+	// Plan has, for a subscriber, the fee, credit and prices of its subscription.
 	Plan quota.Plan
 	// From and To are its subscription's period, or else the month in UTC.
 	From, To time.Time
@@ -41,6 +44,8 @@ type Status struct {
 	SuspendAt *time.Time
 	// Offers are the plans that it can subscribe to now.
 	Offers []quota.Plan
+
+	outOfStep bool // the last turn with Stripe failed
 }
 
 // Budget is a limit on spending, and how much of it is gone.
@@ -128,10 +133,14 @@ func (s *Service) status(ctx context.Context, conn quota.Conn, tenant id.Tenant,
 
 func (s *Service) addSubscription(ctx context.Context, q *queries.Queries, tenant id.Tenant, status *Status) error {
 	account, err := orZero(q.GetAccount(ctx, tenant))
-	if err != nil || account.SubscriptionID == "" {
+	if status.outOfStep = account.Failure != ""; err != nil || account.SubscriptionID == "" {
 		return err
 	}
-	status.Subscribed, status.Ending = true, account.Ending
+	var terms stripeapi.Terms
+	if err := json.Unmarshal(account.Terms, &terms); err != nil {
+		return err
+	}
+	status.Plan, status.Subscribed, status.Ending = onTerms(status.Plan, terms), true, account.Ending
 	period, err := orZero(q.OpenPeriod(ctx, tenant))
 	if s.now().Before(period.EndsAt) {
 		status.From, status.To = period.StartsAt.UTC(), period.EndsAt.UTC()

@@ -24,19 +24,22 @@ func TestStripeMockAcceptsEveryRequest(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	checked := r.stripe.CheckWithMock(t)
+	r.checkout() // which is left open
 	r.subscribe()
 	r.useAt(r.now(), usage.Totals{VCPUMillis: 5000, MemoryMiBMillis: 1 << 30, StorageKiBSeconds: 1 << 40, EgressBytes: 1 << 31})
 	r.ok(r.sync())
 	must(r.Portal(t.Context(), r.caller, idempotency.Key{}, back))(t)
 	r.pass(billing.SettleTime)
 	want(t, "problems", r.problems(), nil)
+	must(r.Flush(t.Context(), r.caller.Tenant))(t)
 	r.ok(r.Cancel(t.Context(), r.caller.Tenant))
 	want(t, "invoices", len(must(r.Invoices(t.Context(), r.caller))(t)), 1)
 	for _, call := range []string{
 		"POST /v1/customers", "POST /v1/products", "GET /v1/products/{id}", "POST /v1/prices", "GET /v1/prices", "POST /v1/coupons", "GET /v1/coupons/{id}",
 		"POST /v1/billing/meters", "GET /v1/billing/meters", "POST /v1/billing/meter_events", "GET /v1/billing/meters/{id}/event_summaries",
 		"POST /v1/billing_portal/configurations", "GET /v1/billing_portal/configurations", "POST /v1/billing_portal/sessions",
-		"POST /v1/checkout/sessions", "GET /v1/subscriptions", "DELETE /v1/subscriptions/{id}", "GET /v1/invoices",
+		"POST /v1/checkout/sessions", "GET /v1/checkout/sessions", "POST /v1/checkout/sessions/{id}/expire",
+		"GET /v1/subscriptions", "DELETE /v1/subscriptions/{id}", "GET /v1/invoices",
 	} {
 		if !checked()[call] {
 			t.Errorf("%s was not checked", call)
@@ -291,6 +294,15 @@ func TestAClosingTenantsLastUsageIsInvoiced(t *testing.T) {
 	r.pass(billing.SettleTime)
 	r.ok(errors.Join(r.Cancel(t.Context(), r.caller.Tenant), r.Cancel(t.Context(), r.caller.Tenant)))
 	want(t, "invoiced", r.stripe.Invoiced(r.customer(), billing.MeterCPU), []int64{42})
+}
+
+func TestAClosingTenantCannotCompleteACheckout(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	address := r.checkout()
+	want(t, "open", r.stripe.IsOpen(address), true)
+	want(t, "subscribed", must(r.Flush(t.Context(), r.caller.Tenant))(t), false)
+	want(t, "open", r.stripe.IsOpen(address), false)
 }
 
 // The steps come from a fixed seed, since rapid's shrinking would need a database for each try.

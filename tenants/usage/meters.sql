@@ -27,13 +27,13 @@ UPDATE storage_clock SET seen_at = $1 WHERE seen_at < $1;
 
 -- name: StorageDue :many
 SELECT DISTINCT coalesce(k.tenant_id, m.tenant_id)::text
-FROM kept_snapshots k FULL JOIN storage_marks m ON m.tenant_id = k.tenant_id AND m.holder = k.holder
+FROM billed_snapshots k FULL JOIN storage_marks m ON m.tenant_id = k.tenant_id AND m.holder = k.holder
 WHERE k.holder IS NULL OR m.holder IS NULL OR m.due_at <= @now::timestamptz;
 
 -- name: KeptStorage :many
 -- An object that several snapshots cite belongs to the one that has been kept longest.
 WITH kept AS MATERIALIZED (
-    SELECT * FROM kept_snapshots WHERE kept_snapshots.tenant_id = $1
+    SELECT * FROM billed_snapshots WHERE billed_snapshots.tenant_id = $1
 ), objects AS (
     SELECT DISTINCT ON (c.name) k.holder, c.bytes FROM kept k JOIN citations c ON c.snapshot_id = k.snapshot_id
     ORDER BY c.name, k.since, k.holder

@@ -129,6 +129,11 @@ func (q Query) check() error {
 	case !q.From.Before(cmp.Or(q.To, time.Now())):
 		return fault.Invalidf("from must be before to, which defaults to now")
 	}
+	for name, value := range q.Labels {
+		if err := tenants.CheckText("label", name+"="+value, maxFilterBytes); err != nil {
+			return err
+		}
+	}
 	return cmp.Or(tenants.CheckText("group_by", label, maxFilterBytes), tenants.CheckText("template", q.Template, maxFilterBytes))
 }
 

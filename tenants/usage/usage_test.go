@@ -120,7 +120,7 @@ func TestReportsGroupAndFilter(t *testing.T) {
 	for says, query := range map[string]usage.Query{
 		"interval must be": {Interval: "week"}, "group_by must be": {GroupBy: "label:"}, "no such sandbox": {Sandbox: id.New[id.Sandbox]()},
 		"before to": {From: midnight, To: midnight}, "in the years": {To: midnight.AddDate(8000, 0, 0)}, "template": {Template: "\xff"},
-		"cannot act for": {Subject: "bob"},
+		"cannot act for": {Subject: "bob"}, "label": {Labels: map[string]string{"team": "\x00"}},
 	} {
 		if _, err := r.try(ann, query); err == nil || !strings.Contains(fault.From(err).Message, says) {
 			t.Errorf("%+v: got %v, want %q", query, err, says)

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"strconv"
 
 	"github.com/stripe/stripe-go/v76"
 )
@@ -26,14 +27,24 @@ type Offer struct {
 type Rate struct {
 	Meter       Meter
 	NanoDollars int64
+	Used        bool // it is the price of what is really used, and not of what is reserved
 }
 
 // A price's amount is part of its name, so a change makes a new one and subscribers keep theirs.
 func (o Offer) feeKey() string { return fmt.Sprintf("paddock_%s_fee_%d", o.Plan, o.FeeCents) }
 func (o Offer) rateKey(r Rate) string {
-	return fmt.Sprintf("%s_%s_%d", r.Meter.Name, o.Plan, r.NanoDollars)
+	key := fmt.Sprintf("%s_%s_%d", r.Meter.Name, o.Plan, r.NanoDollars)
+	if r.Used {
+		key += "_used"
+	}
+	return key
 }
-func (o Offer) coupon() string { return fmt.Sprintf("paddock_credit_%d", o.CreditCents) }
+func (o Offer) coupon() string { return fmt.Sprint(couponPrefix, o.CreditCents) }
+
+const (
+	couponPrefix = "paddock_credit_"
+	nanosPerCent = 1e7
+)
 
 // ErrNotSetUp says that Stripe lacks an object that Setup makes.
 var ErrNotSetUp = errors.New("the Stripe account lacks Paddock's present prices or meters: run paddock admin billing setup")
@@ -87,14 +98,16 @@ func (c *Client) Setup(ctx context.Context, offers []Offer) ([]Object, error) {
 		for _, rate := range offer.Rates {
 			meter, product := s.meter(rate.Meter), s.product(rate.Meter.Name, rate.Meter.Title)
 			metered = append(metered, product)
-			s.price(offer.rateKey(rate), offer, &stripe.PriceParams{
-				Product: &product, UnitAmountDecimal: new(float64(rate.NanoDollars) / 1e7),
+			s.price(offer.rateKey(rate), &stripe.PriceParams{
+				Product: &product, UnitAmountDecimal: new(float64(rate.NanoDollars) / nanosPerCent),
+				Metadata:  map[string]string{planKey: offer.Plan, usedKey: strconv.FormatBool(rate.Used)},
 				Recurring: &stripe.PriceRecurringParams{UsageType: new("metered"), Meter: &meter},
 			})
 		}
 		if offer.FeeCents > 0 {
-			s.price(offer.feeKey(), offer, &stripe.PriceParams{
+			s.price(offer.feeKey(), &stripe.PriceParams{
 				Product: new(s.product("paddock_plan_"+offer.Plan, offer.Title)), UnitAmount: &offer.FeeCents, Recurring: &stripe.PriceRecurringParams{},
+				Metadata: map[string]string{planKey: offer.Plan},
 			})
 		}
 		if offer.CreditCents > 0 {
@@ -128,13 +141,12 @@ func (s *setup) product(name, title string) string {
 	})
 }
 
-func (s *setup) price(key string, offer Offer, price *stripe.PriceParams) {
+func (s *setup) price(key string, price *stripe.PriceParams) {
 	s.ensure("price", key, func() (string, error) {
 		found, err := s.findPrices(s.ctx, key)
 		return found[key], err
 	}, func(params stripe.Params) (string, error) {
 		price.Params, price.LookupKey, price.Currency, price.Recurring.Interval = params, &key, new(currency), new("month")
-		price.Metadata = map[string]string{planKey: offer.Plan}
 		made, err := s.api.Prices.New(price)
 		return made.ID, err
 	})

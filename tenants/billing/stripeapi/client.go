@@ -21,6 +21,7 @@ const CallTimeout = 20 * time.Second
 const (
 	tenantKey = "paddock_tenant"
 	planKey   = "paddock_plan"
+	usedKey   = "paddock_used"
 	ownerKey  = "paddock"
 )
 

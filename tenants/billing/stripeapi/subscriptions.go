@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stripe/stripe-go/v76"
@@ -62,6 +64,15 @@ type Subscription struct {
 	PeriodStart, PeriodEnd time.Time
 	Overdue                bool
 	Ending                 bool // with this period
+	Terms                  Terms
+}
+
+// Terms are what a subscription charges, which its plan may since have changed. They are stored.
+type Terms struct {
+	FeeCents    int64            `json:"fee_cents"`
+	CreditCents int64            `json:"credit_cents"`
+	NanoDollars map[string]int64 `json:"nanodollars"` // by the name of each meter that has one price for every unit
+	CPUUsed     bool             `json:"cpu_used"`
 }
 
 // Subscriptions returns a customer's subscriptions, oldest first.
@@ -75,7 +86,7 @@ func (c *Client) Subscriptions(ctx context.Context, customer string) ([]Subscrip
 		if plan := planOf(s); inForce && plan != "" {
 			found = append(found, Subscription{
 				ID: s.ID, Plan: plan, Started: at(s.StartDate), PeriodStart: at(s.CurrentPeriodStart), PeriodEnd: at(s.CurrentPeriodEnd),
-				Overdue: overdue, Ending: s.CancelAtPeriodEnd,
+				Overdue: overdue, Ending: s.CancelAtPeriodEnd, Terms: termsOf(s),
 			})
 		}
 	}
@@ -92,6 +103,35 @@ func planOf(s *stripe.Subscription) string {
 		}
 	}
 	return ""
+}
+
+func termsOf(s *stripe.Subscription) Terms {
+	terms := Terms{NanoDollars: map[string]int64{}}
+	for _, item := range s.Items.Data {
+		switch price := item.Price; {
+		case price == nil || price.Product == nil || price.Recurring == nil || price.BillingScheme == stripe.PriceBillingSchemeTiered:
+		case price.Recurring.Meter == "":
+			terms.FeeCents += price.UnitAmount * item.Quantity
+		default:
+			terms.NanoDollars[price.Product.ID] = int64(math.Round(price.UnitAmountDecimal * nanosPerCent))
+			terms.CPUUsed = terms.CPUUsed || price.Metadata[usedKey] == "true"
+		}
+	}
+	if d := s.Discount; d != nil && d.Coupon != nil && strings.HasPrefix(d.Coupon.ID, couponPrefix) {
+		terms.CreditCents = d.Coupon.AmountOff
+	}
+	return terms
+}
+
+// ExpireCheckouts ends a customer's open Checkouts, any of which could otherwise be completed for a day.
+func (c *Client) ExpireCheckouts(ctx context.Context, customer string) error {
+	open := c.api.CheckoutSessions.List(&stripe.CheckoutSessionListParams{ListParams: list(ctx), Customer: &customer, Status: new("open")})
+	for open.Next() {
+		if _, err := c.api.CheckoutSessions.Expire(open.CheckoutSession().ID, &stripe.CheckoutSessionExpireParams{Params: write(ctx, rand.Text())}); err != nil {
+			return err
+		}
+	}
+	return open.Err()
 }
 
 // Cancel ends a subscription now, and credits the unused part of its fee. With invoice, its usage so far is invoiced.

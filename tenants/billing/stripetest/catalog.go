@@ -19,6 +19,11 @@ func (s *Server) catalogRoutes() {
 					made[field] = r.Form.Get(field)
 				}
 			}
+			for _, field := range []string{"unit_amount", "amount_off"} {
+				if r.Form.Has(field) {
+					made[field] = number(r, field)
+				}
+			}
 			if kind == "prices" {
 				made["recurring"] = nested(r, "recurring")
 			}

@@ -16,6 +16,7 @@ const finaliseAfter = time.Hour
 type session struct {
 	customer string
 	prices   []object
+	coupon   object
 	anchor   time.Time
 }
 
@@ -41,12 +42,29 @@ func (s *Server) subscriptionRoutes() {
 			made.prices = append(made.prices, s.find("prices", "id", r.Form.Get(fmt.Sprintf("line_items[%d][price]", i))))
 		}
 		coupon := r.Form.Get("discounts[0][coupon]")
-		if s.find("customers", "id", made.customer) == nil || !made.anchor.After(s.now()) || (coupon != "" && s.find("coupons", "id", coupon) == nil) {
+		made.coupon = s.find("coupons", "id", coupon)
+		if s.find("customers", "id", made.customer) == nil || !made.anchor.After(s.now()) || (coupon != "" && made.coupon == nil) {
 			return refuse(http.StatusBadRequest, "No such customer or coupon, or the anchor has passed")
 		}
 		id := s.newID("cs")
 		s.sessions[id] = made
 		return ok(object{"id": id, "url": s.URL + "/checkout/" + id})
+	})
+	s.route("GET /v1/checkout/sessions", func(r *http.Request) reply {
+		var found []object
+		for id, open := range s.sessions {
+			if open.customer == r.Form.Get("customer") {
+				found = append(found, object{"id": id, "status": "open"})
+			}
+		}
+		return ok(page(found))
+	})
+	s.route("POST /v1/checkout/sessions/{id}/expire", func(r *http.Request) reply {
+		if _, open := s.sessions[r.PathValue("id")]; !open {
+			return refuse(http.StatusBadRequest, "Only an open Checkout can expire")
+		}
+		delete(s.sessions, r.PathValue("id"))
+		return ok(object{"id": r.PathValue("id"), "status": "expired"})
 	})
 	s.route("POST /v1/billing_portal/sessions", func(r *http.Request) reply {
 		return ok(object{"id": s.newID("bps"), "url": s.URL + "/portal/" + r.Form.Get("customer")})
@@ -121,14 +139,14 @@ func (s *Server) finalise(inv *invoice, at time.Time) {
 func (s *Server) showSubscription(sub *subscription) object {
 	var items []object
 	for _, price := range sub.prices {
-		items = append(items, object{"price": price})
+		items = append(items, object{"price": price, "quantity": 1})
 	}
 	status := "active"
 	if slices.ContainsFunc(s.invoices, func(inv *invoice) bool { return inv.subscription == sub && inv.status == "open" }) {
 		status = "past_due"
 	}
 	return object{
-		"id": sub.id, "status": status, "items": page(items), "cancel_at_period_end": sub.ending,
+		"id": sub.id, "status": status, "items": page(items), "cancel_at_period_end": sub.ending, "discount": object{"coupon": sub.coupon},
 		"start_date": sub.started.Unix(), "current_period_start": sub.from.Unix(), "current_period_end": sub.to.Unix(),
 	}
 }
@@ -151,10 +169,19 @@ func (s *Server) Subscribe(url string) {
 	defer s.mu.Unlock()
 	from, known := s.sessions[path.Base(url)]
 	if !known {
-		s.complain("%q is no Checkout", url)
+		s.complain("%q is no open Checkout", url)
 	}
+	delete(s.sessions, path.Base(url))
 	now := s.now().Truncate(time.Second)
 	s.subscriptions = append(s.subscriptions, &subscription{session: from, id: s.newID("sub"), started: now, from: now, to: from.anchor})
+}
+
+// IsOpen reports whether a Checkout can still be completed.
+func (s *Server) IsOpen(url string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, open := s.sessions[path.Base(url)]
+	return open
 }
 
 func (s *Server) each(customer string, change func(*subscription)) {

@@ -38,15 +38,6 @@ func (q *Queries) CountValues(ctx context.Context, tenantID id.Tenant) (int64, e
 	return count, err
 }
 
-const dropCheckpoints = `-- name: DropCheckpoints :exec
-DELETE FROM checkpoints WHERE tenant_id = $1
-`
-
-func (q *Queries) DropCheckpoints(ctx context.Context, tenantID id.Tenant) error {
-	_, err := q.db.Exec(ctx, dropCheckpoints, tenantID)
-	return err
-}
-
 const dropSecrets = `-- name: DropSecrets :exec
 DELETE FROM secrets WHERE tenant_id = $1
 `

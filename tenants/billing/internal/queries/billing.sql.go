@@ -122,7 +122,7 @@ func (q *Queries) Events(ctx context.Context, tenantID id.Tenant) ([]MeterEvent,
 }
 
 const getAccount = `-- name: GetAccount :one
-SELECT tenant_id, customer_id, subscription_id, plan, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure FROM stripe_accounts WHERE tenant_id = $1
+SELECT tenant_id, customer_id, subscription_id, plan, terms, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure FROM stripe_accounts WHERE tenant_id = $1
 `
 
 func (q *Queries) GetAccount(ctx context.Context, tenantID id.Tenant) (StripeAccount, error) {
@@ -133,6 +133,7 @@ func (q *Queries) GetAccount(ctx context.Context, tenantID id.Tenant) (StripeAcc
 		&i.CustomerID,
 		&i.SubscriptionID,
 		&i.Plan,
+		&i.Terms,
 		&i.Ending,
 		&i.Notices,
 		&i.NoticesSeen,
@@ -164,7 +165,7 @@ func (q *Queries) GetSpending(ctx context.Context, tenantID id.Tenant) (Spending
 }
 
 const lease = `-- name: Lease :one
-UPDATE stripe_accounts SET leased_until = $1 WHERE tenant_id = $2 AND leased_until <= $3 RETURNING tenant_id, customer_id, subscription_id, plan, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure
+UPDATE stripe_accounts SET leased_until = $1 WHERE tenant_id = $2 AND leased_until <= $3 RETURNING tenant_id, customer_id, subscription_id, plan, terms, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure
 `
 
 type LeaseParams struct {
@@ -181,6 +182,7 @@ func (q *Queries) Lease(ctx context.Context, arg LeaseParams) (StripeAccount, er
 		&i.CustomerID,
 		&i.SubscriptionID,
 		&i.Plan,
+		&i.Terms,
 		&i.Ending,
 		&i.Notices,
 		&i.NoticesSeen,
@@ -193,7 +195,7 @@ func (q *Queries) Lease(ctx context.Context, arg LeaseParams) (StripeAccount, er
 }
 
 const lockLease = `-- name: LockLease :one
-SELECT tenant_id, customer_id, subscription_id, plan, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure FROM stripe_accounts WHERE tenant_id = $1 AND leased_until = $2 FOR UPDATE
+SELECT tenant_id, customer_id, subscription_id, plan, terms, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure FROM stripe_accounts WHERE tenant_id = $1 AND leased_until = $2 FOR UPDATE
 `
 
 type LockLeaseParams struct {
@@ -209,6 +211,7 @@ func (q *Queries) LockLease(ctx context.Context, arg LockLeaseParams) (StripeAcc
 		&i.CustomerID,
 		&i.SubscriptionID,
 		&i.Plan,
+		&i.Terms,
 		&i.Ending,
 		&i.Notices,
 		&i.NoticesSeen,
@@ -397,7 +400,7 @@ func (q *Queries) SavePeriod(ctx context.Context, arg SavePeriodParams) error {
 }
 
 const saveRefresh = `-- name: SaveRefresh :exec
-UPDATE stripe_accounts SET subscription_id = $2, plan = $3, ending = $4, notices_seen = $5, refresh_at = $6 WHERE tenant_id = $1
+UPDATE stripe_accounts SET subscription_id = $2, plan = $3, ending = $4, notices_seen = $5, refresh_at = $6, terms = $7 WHERE tenant_id = $1
 `
 
 type SaveRefreshParams struct {
@@ -407,6 +410,7 @@ type SaveRefreshParams struct {
 	Ending         bool
 	NoticesSeen    int64
 	RefreshAt      time.Time
+	Terms          []byte
 }
 
 func (q *Queries) SaveRefresh(ctx context.Context, arg SaveRefreshParams) error {
@@ -417,6 +421,7 @@ func (q *Queries) SaveRefresh(ctx context.Context, arg SaveRefreshParams) error 
 		arg.Ending,
 		arg.NoticesSeen,
 		arg.RefreshAt,
+		arg.Terms,
 	)
 	return err
 }
@@ -492,7 +497,7 @@ func (q *Queries) SetOverdue(ctx context.Context, arg SetOverdueParams) (int64, 
 }
 
 const subscribers = `-- name: Subscribers :many
-SELECT a.tenant_id, a.customer_id, a.subscription_id, a.plan, a.ending, a.notices, a.notices_seen, a.refresh_at, a.due_at, a.leased_until, a.failure FROM stripe_accounts a WHERE EXISTS (SELECT FROM billing_periods p WHERE p.tenant_id = a.tenant_id) ORDER BY a.tenant_id
+SELECT a.tenant_id, a.customer_id, a.subscription_id, a.plan, a.terms, a.ending, a.notices, a.notices_seen, a.refresh_at, a.due_at, a.leased_until, a.failure FROM stripe_accounts a WHERE EXISTS (SELECT FROM billing_periods p WHERE p.tenant_id = a.tenant_id) ORDER BY a.tenant_id
 `
 
 func (q *Queries) Subscribers(ctx context.Context) ([]StripeAccount, error) {
@@ -509,6 +514,7 @@ func (q *Queries) Subscribers(ctx context.Context) ([]StripeAccount, error) {
 			&i.CustomerID,
 			&i.SubscriptionID,
 			&i.Plan,
+			&i.Terms,
 			&i.Ending,
 			&i.Notices,
 			&i.NoticesSeen,

@@ -47,6 +47,7 @@ type StripeAccount struct {
 	CustomerID     *string
 	SubscriptionID string
 	Plan           string
+	Terms          []byte
 	Ending         bool
 	Notices        int64
 	NoticesSeen    int64

@@ -126,7 +126,7 @@ func (q *Queries) FindRuns(ctx context.Context, arg FindRunsParams) ([]FindRunsR
 
 const keptStorage = `-- name: KeptStorage :many
 WITH kept AS MATERIALIZED (
-    SELECT tenant_id, holder, snapshot_id, sandbox_id, subject, template, since FROM kept_snapshots WHERE kept_snapshots.tenant_id = $1
+    SELECT tenant_id, holder, snapshot_id, sandbox_id, subject, template, since FROM billed_snapshots WHERE billed_snapshots.tenant_id = $1
 ), objects AS (
     SELECT DISTINCT ON (c.name) k.holder, c.bytes FROM kept k JOIN citations c ON c.snapshot_id = k.snapshot_id
     ORDER BY c.name, k.since, k.holder
@@ -261,7 +261,7 @@ func (q *Queries) SetStoredBytes(ctx context.Context, arg SetStoredBytesParams) 
 
 const storageDue = `-- name: StorageDue :many
 SELECT DISTINCT coalesce(k.tenant_id, m.tenant_id)::text
-FROM kept_snapshots k FULL JOIN storage_marks m ON m.tenant_id = k.tenant_id AND m.holder = k.holder
+FROM billed_snapshots k FULL JOIN storage_marks m ON m.tenant_id = k.tenant_id AND m.holder = k.holder
 WHERE k.holder IS NULL OR m.holder IS NULL OR m.due_at <= $1::timestamptz
 `
 
