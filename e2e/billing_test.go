@@ -74,6 +74,7 @@ func TestATenantSubscribesMeetsItsCapAndIsDeleted(t *testing.T) {
 		t.Errorf("paddock billing cap printed\n%s", shown)
 	}
 	w.wake(t)
+	tenant.Sh(t, w.id, "sleep 1") // Stripe is sent only whole seconds
 	w.checkpoint(t, "")
 	cluster.AdminBilling(t, "reconcile", tenant.ID)
 
