@@ -28,7 +28,8 @@ import (
 type Node struct {
 	ID                id.Node
 	Address           string
-	Compat            string // snapshots with this key restore here
+	Compat            string   // snapshots with this key restore here
+	OlderCompats      []string // and those with these, under an older VMM
 	HostKernel        string
 	BaseBuild         string
 	VCPUs             int
@@ -92,7 +93,7 @@ func duration(interval pgtype.Interval) time.Duration {
 
 func newNode(row queries.Node, silence pgtype.Interval) Node {
 	node := Node{
-		ID: row.ID, Address: row.Address, Compat: row.Compat, HostKernel: row.HostKernel, BaseBuild: row.BaseBuild, pools: row.Pools,
+		ID: row.ID, Address: row.Address, Compat: row.Compat, OlderCompats: row.OlderCompats, HostKernel: row.HostKernel, BaseBuild: row.BaseBuild, pools: row.Pools,
 		VCPUs: int(row.Vcpus), MemoryMiB: row.MemoryMib, DiskMiB: row.DiskMib, OverheadMiB: int(row.OverheadMib),
 		ReservedMemoryMiB: row.ReservedMemoryMib, ReservedDiskMiB: row.ReservedDiskMib,
 		DiskLow: row.DiskLow, Pooled: int(row.Pooled), Silence: duration(silence),

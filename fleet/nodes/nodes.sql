@@ -3,14 +3,15 @@
 -- a lease that is near its end, since a server may have stopped telling the node of changes.
 INSERT INTO nodes AS n (
     id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, package_hosts, pools,
-    labels, version, away, growing_pools, seen_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, now())
+    labels, version, away, older_compats, growing_pools, seen_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, now())
 ON CONFLICT (id) DO UPDATE SET
     address = excluded.address, compat = excluded.compat, host_kernel = excluded.host_kernel,
     base_build = excluded.base_build, vcpus = excluded.vcpus, memory_mib = excluded.memory_mib,
     disk_mib = excluded.disk_mib, overhead_mib = excluded.overhead_mib, disk_low = excluded.disk_low,
     pooled = excluded.pooled, package_hosts = excluded.package_hosts, pools = excluded.pools,
-    labels = excluded.labels, version = excluded.version, away = excluded.away, growing_pools = excluded.growing_pools,
+    labels = excluded.labels, version = excluded.version, away = excluded.away, older_compats = excluded.older_compats,
+    growing_pools = excluded.growing_pools,
     seen_at = CASE WHEN n.lost_at IS NULL AND (NOT sqlc.arg(brief)::boolean OR n.seen_at > now() - make_interval(secs => sqlc.arg(brief_seconds)::float8))
         THEN greatest(n.seen_at, excluded.seen_at) ELSE n.seen_at END
 WHERE n.revoked_at IS NULL
@@ -44,7 +45,7 @@ WHERE n.id = sqlc.arg(id) AND n.seen_at > now() - make_interval(secs => sqlc.arg
   AND NOT n.disk_low AND n.lost_at IS NULL AND n.revoked_at IS NULL
   AND (n.intent = 'open' AND NOT n.away OR sqlc.arg(even_closed)::boolean)
   AND n.labels @> coalesce((SELECT r.node_labels FROM residencies r WHERE r.tenant_id = current_setting('paddock.tenant', true)), '{}')
-  AND sqlc.arg(compat)::text IN ('', n.compat)
+  AND (sqlc.arg(compat)::text IN ('', n.compat) OR sqlc.arg(compat)::text = ANY (n.older_compats))
   AND n.vcpus >= sqlc.arg(vcpus)::bigint
   AND n.reserved_memory_mib + sqlc.arg(count)::bigint * (sqlc.arg(memory_mib)::bigint + n.overhead_mib) <= n.memory_mib
   AND n.reserved_disk_mib + sqlc.arg(count)::bigint * sqlc.arg(disk_mib)::bigint <= n.disk_mib

@@ -51,7 +51,9 @@ func (n Need) reaches(node *Node) bool {
 	return n.Only == "" && node.Takes(nil) || n.Only == node.ID && node.Live() && !node.Revoked
 }
 
-func (n Need) restoresOn(node *Node) bool { return n.Compat == "" || n.Compat == node.Compat }
+func (n Need) restoresOn(node *Node) bool {
+	return n.Compat == "" || n.Compat == node.Compat || slices.Contains(node.OlderCompats, n.Compat)
+}
 
 // Reservation is the room held for one VM. The zero value holds none.
 type Reservation struct {

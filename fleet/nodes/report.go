@@ -51,7 +51,7 @@ func (r *Registry) Renew(ctx context.Context, node id.Node, beat *workerpb.Heart
 		BaseBuild: beat.GetBaseBuild(), Vcpus: beat.GetVcpus(), MemoryMib: beat.GetMemoryMib(), DiskMib: beat.GetDiskMib(),
 		OverheadMib: beat.GetOverheadMib(), DiskLow: beat.GetDiskLow(), Pooled: beat.GetPooled(),
 		PackageHosts: append([]string{}, beat.GetPackageHosts()...), Pools: append([]string{}, beat.GetPooledSnapshotIds()...),
-		Labels: labels, Version: beat.GetVersion(), Away: beat.GetStopping(),
+		Labels: labels, Version: beat.GetVersion(), Away: beat.GetStopping(), OlderCompats: append([]string{}, beat.GetOlderCompats()...),
 		GrowingPools: slices.AppendSeq([]string{}, maps.Keys(beat.GetPoolLimits())), Brief: beat.GetBrief(), BriefSeconds: briefWithin.Seconds(),
 	})
 	switch {

@@ -38,7 +38,7 @@ func (q *Queries) Caching(ctx context.Context, snapshots []string) ([]id.Node, e
 }
 
 const get = `-- name: Get :one
-SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, nodes.growing_pools, (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1
+SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, nodes.older_compats, nodes.growing_pools, (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1
 `
 
 type GetRow struct {
@@ -75,6 +75,7 @@ func (q *Queries) Get(ctx context.Context, argID id.Node) (GetRow, error) {
 		&i.Node.RevokedAt,
 		&i.Node.DiscardUnknown,
 		&i.Node.CacheDigest,
+		&i.Node.OlderCompats,
 		&i.Node.GrowingPools,
 		&i.Silence,
 	)
@@ -82,7 +83,7 @@ func (q *Queries) Get(ctx context.Context, argID id.Node) (GetRow, error) {
 }
 
 const list = `-- name: List :many
-SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, nodes.growing_pools, (now() - seen_at)::interval AS silence FROM nodes ORDER BY id
+SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, nodes.older_compats, nodes.growing_pools, (now() - seen_at)::interval AS silence FROM nodes ORDER BY id
 `
 
 type ListRow struct {
@@ -125,6 +126,7 @@ func (q *Queries) List(ctx context.Context) ([]ListRow, error) {
 			&i.Node.RevokedAt,
 			&i.Node.DiscardUnknown,
 			&i.Node.CacheDigest,
+			&i.Node.OlderCompats,
 			&i.Node.GrowingPools,
 			&i.Silence,
 		); err != nil {
@@ -170,15 +172,16 @@ func (q *Queries) Release(ctx context.Context, arg ReleaseParams) error {
 const report = `-- name: Report :one
 INSERT INTO nodes AS n (
     id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, package_hosts, pools,
-    labels, version, away, growing_pools, seen_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, now())
+    labels, version, away, older_compats, growing_pools, seen_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, now())
 ON CONFLICT (id) DO UPDATE SET
     address = excluded.address, compat = excluded.compat, host_kernel = excluded.host_kernel,
     base_build = excluded.base_build, vcpus = excluded.vcpus, memory_mib = excluded.memory_mib,
     disk_mib = excluded.disk_mib, overhead_mib = excluded.overhead_mib, disk_low = excluded.disk_low,
     pooled = excluded.pooled, package_hosts = excluded.package_hosts, pools = excluded.pools,
-    labels = excluded.labels, version = excluded.version, away = excluded.away, growing_pools = excluded.growing_pools,
-    seen_at = CASE WHEN n.lost_at IS NULL AND (NOT $18::boolean OR n.seen_at > now() - make_interval(secs => $19::float8))
+    labels = excluded.labels, version = excluded.version, away = excluded.away, older_compats = excluded.older_compats,
+    growing_pools = excluded.growing_pools,
+    seen_at = CASE WHEN n.lost_at IS NULL AND (NOT $19::boolean OR n.seen_at > now() - make_interval(secs => $20::float8))
         THEN greatest(n.seen_at, excluded.seen_at) ELSE n.seen_at END
 WHERE n.revoked_at IS NULL
 RETURNING lost_at, cache_digest, (seen_at >= now())::boolean AS renewed, (intent = 'open')::boolean AS open,
@@ -202,6 +205,7 @@ type ReportParams struct {
 	Labels       []byte
 	Version      string
 	Away         bool
+	OlderCompats []string
 	GrowingPools []string
 	Brief        bool
 	BriefSeconds float64
@@ -235,6 +239,7 @@ func (q *Queries) Report(ctx context.Context, arg ReportParams) (ReportRow, erro
 		arg.Labels,
 		arg.Version,
 		arg.Away,
+		arg.OlderCompats,
 		arg.GrowingPools,
 		arg.Brief,
 		arg.BriefSeconds,
@@ -258,7 +263,7 @@ WHERE n.id = $4 AND n.seen_at > now() - make_interval(secs => $5::float8)
   AND NOT n.disk_low AND n.lost_at IS NULL AND n.revoked_at IS NULL
   AND (n.intent = 'open' AND NOT n.away OR $6::boolean)
   AND n.labels @> coalesce((SELECT r.node_labels FROM residencies r WHERE r.tenant_id = current_setting('paddock.tenant', true)), '{}')
-  AND $7::text IN ('', n.compat)
+  AND ($7::text IN ('', n.compat) OR $7::text = ANY (n.older_compats))
   AND n.vcpus >= $8::bigint
   AND n.reserved_memory_mib + $1::bigint * ($2::bigint + n.overhead_mib) <= n.memory_mib
   AND n.reserved_disk_mib + $1::bigint * $3::bigint <= n.disk_mib
