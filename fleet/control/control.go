@@ -4,7 +4,6 @@ package control
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"net/http"
 
