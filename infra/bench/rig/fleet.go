@@ -168,7 +168,7 @@ func (f *Fleet) populate(ctx context.Context, size FleetSize, run func(*simulate
 	}
 	var model wire.Operation
 	for i := range size.Workers {
-		w, err := startSimulatedWorker(ctx, p.config.Dir, p.config.Roles.Worker.Server, token, server.Log)
+		w, err := startSimulatedWorker(ctx, p.config.Dir, p.config.Roles.Worker.Servers[0], token, server.Log)
 		if err != nil {
 			return fmt.Errorf("start a simulated worker: %w", err)
 		}
