@@ -98,7 +98,7 @@ func TestAScopeReachesOnlyItsRows(t *testing.T) {
 		}
 	}
 	must(t, database.InTenant(t.Context(), ann, func(tx pgx.Tx) error {
-		for _, statement := range []string{"COMMIT", "RESET ROLE"} {
+		for _, statement := range []string{"RESET ROLE", "COMMIT"} {
 			if _, err := tx.Exec(t.Context(), statement); err != nil {
 				return err
 			}
