@@ -5,6 +5,7 @@ package platform
 import (
 	"embed"
 	"io/fs"
+	"strconv"
 
 	"paddock/vm"
 	"paddock/vm/guestpb"
@@ -44,7 +45,7 @@ func Find(name string) (Template, bool) {
 	return Template{}, false
 }
 
-//go:embed interpreter/*.* browser/*.*
+//go:embed interpreter browser
 var files embed.FS
 
 func folder(name string) fs.FS {
@@ -53,6 +54,7 @@ func folder(name string) fs.FS {
 }
 
 func interpreter() Template {
+	port := strconv.Itoa(InterpreterPort)
 	return Template{
 		Disk: image.Disk{
 			Name: Interpreter, MiB: 2048, Files: folder("interpreter"), Setup: ". " + image.FilesDir + "/setup.sh",
@@ -63,12 +65,13 @@ func interpreter() Template {
 		},
 		Size:  vm.Size{VCPUs: 1, MemoryMiB: 1024, DiskMiB: 4096},
 		User:  guestpb.DefaultUser,
-		Start: "exec sh " + image.FilesDir + "/start.sh",
-		Ready: "curl -fsS -o /dev/null http://127.0.0.1:49999/health",
+		Start: "exec sh " + image.FilesDir + "/start.sh " + port,
+		Ready: "curl -fsS -o /dev/null http://127.0.0.1:" + port + "/health",
 	}
 }
 
 func browser() Template {
+	port := strconv.Itoa(BrowserPort)
 	return Template{
 		Disk: image.Disk{
 			Name: Browser, MiB: 2048, Files: folder("browser"), Setup: ". " + image.FilesDir + "/setup.sh",
@@ -76,7 +79,7 @@ func browser() Template {
 		},
 		Size:  vm.Size{VCPUs: 2, MemoryMiB: 2048, DiskMiB: 4096},
 		User:  guestpb.DefaultUser,
-		Start: "exec sh " + image.FilesDir + "/start.sh",
-		Ready: "curl -fsS -o /dev/null http://127.0.0.1:9222/json/version",
+		Start: "exec sh " + image.FilesDir + "/start.sh " + port,
+		Ready: "curl -fsS -o /dev/null http://127.0.0.1:" + port + "/json/version",
 	}
 }
