@@ -53,6 +53,7 @@ func refineSchemas(registry huma.Registry) {
 	either("Operation", "result", "null")
 	either("Operation", "error", "null")
 	either("Process", "exit", "null")
+	either("CodeOutput", "error", "null")
 	either("StartProcess", "pty", huma.TypeBoolean)
 }
 

@@ -2,6 +2,11 @@ package roles
 
 import (
 	"context"
+
+	"paddock/fleet/code"
 )
 
-func (s *Server) openCode(context.Context, ServerOptions) error { return nil }
+func (s *Server) openCode(context.Context, ServerOptions) error {
+	s.code = code.New(s.access, s.fleet.PortTransport)
+	return nil
+}

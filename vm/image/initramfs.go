@@ -28,7 +28,7 @@ var bootModules = []string{"virtio_mmio", "virtio_blk", "virtio_net"}
 
 // Initramfs returns an initramfs that holds the agent as /init, /dev/console,
 // and uncompressed modules in /modules, with /modules/boot listing their file
-// names in the order to load them.
+// names in the order to load them. /lib/modules has those that load on demand.
 func (c Cache) Initramfs(ctx context.Context, kernel Kernel, agentPath string) (Image, error) {
 	agent, err := os.ReadFile(agentPath)
 	if err != nil {
@@ -39,14 +39,18 @@ func (c Cache) Initramfs(ctx context.Context, kernel Kernel, agentPath string) (
 	}
 	return c.get(ctx, recipe{
 		kind:   "initramfs",
-		inputs: append([]string{kernel.Digest, fmt.Sprintf("%x", sha256.Sum256(agent))}, bootModules...),
+		inputs: slices.Concat([]string{kernel.Digest, fmt.Sprintf("%x", sha256.Sum256(agent))}, bootModules, onDemandModules),
 		build: func(ctx context.Context, out, _ string) error {
 			c.pruneInitramfs()
 			modules, err := loadModules(ctx, kernel.Modules, bootModules)
 			if err != nil {
 				return err
 			}
-			return os.WriteFile(filepath.Join(out, "initramfs"), pack(agent, modules), 0o644)
+			archive, err := pack(agent, modules, os.DirFS(kernel.onDemand))
+			if err != nil {
+				return err
+			}
+			return os.WriteFile(filepath.Join(out, "initramfs"), archive, 0o644)
 		},
 	})
 }
@@ -62,7 +66,7 @@ func checkStatic(program []byte) error {
 	return nil
 }
 
-func pack(agent []byte, modules []module) []byte {
+func pack(agent []byte, modules []module, onDemand fs.FS) ([]byte, error) {
 	var archive cpio
 	archive.add("init", unix.S_IFREG|0o755, agent, 0)
 	archive.add("dev", unix.S_IFDIR|0o755, nil, 0)
@@ -74,8 +78,17 @@ func pack(agent []byte, modules []module) []byte {
 		order = append(order, m.name+".ko\n"...)
 	}
 	archive.add("modules/boot", unix.S_IFREG|0o644, order, 0)
+	err := fs.WalkDir(onDemand, "lib", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			archive.add(name, unix.S_IFDIR|0o755, nil, 0)
+			return err
+		}
+		content, err := fs.ReadFile(onDemand, name)
+		archive.add(name, unix.S_IFREG|0o644, content, 0)
+		return err
+	})
 	archive.add("TRAILER!!!", 0, nil, 0)
-	return archive.data
+	return archive.data, err
 }
 
 // cpio is an archive in the "newc" format, whose files are all root's.

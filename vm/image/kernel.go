@@ -9,12 +9,14 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/klauspost/compress/zstd"
 )
 
 const (
 	modulesDir     = "modules"
+	onDemandDir    = "on-demand"
 	maxKernelBytes = 256 << 20
 )
 
@@ -25,15 +27,18 @@ type Kernel struct {
 	Image
 	// Modules is the kernel's tree of modules, as under /lib/modules/RELEASE.
 	Modules string
+	// onDemand is a root folder with the modules that guests may load.
+	onDemand string
 }
 
 // Kernel returns Debian 13's cloud kernel.
 func (c Cache) Kernel(ctx context.Context) (Kernel, error) {
-	image, err := c.get(ctx, recipe{kind: "kernel", inputs: append([]string{suite}, kernelOptions...), build: c.buildKernel})
+	image, err := c.get(ctx, recipe{kind: "kernel", inputs: slices.Concat([]string{suite}, kernelOptions, onDemandModules), build: c.buildKernel})
 	if err != nil {
 		return Kernel{}, err
 	}
-	return Kernel{Image: image, Modules: filepath.Join(filepath.Dir(image.Path), modulesDir)}, nil
+	entry := filepath.Dir(image.Path)
+	return Kernel{Image: image, Modules: filepath.Join(entry, modulesDir), onDemand: filepath.Join(entry, onDemandDir)}, nil
 }
 
 func (c Cache) buildKernel(ctx context.Context, out, scratch string) error {
@@ -57,7 +62,11 @@ func (c Cache) buildKernel(ctx context.Context, out, scratch string) error {
 	if err != nil {
 		return fmt.Errorf("unpack kernel %s: %w", release, err)
 	}
+	if err := gatherOnDemand(ctx, root, release); err != nil {
+		return fmt.Errorf("gather the guests' modules: %w", err)
+	}
 	return errors.Join(
+		os.Rename(filepath.Join(root, onDemandDir), filepath.Join(out, onDemandDir)),
 		os.WriteFile(filepath.Join(out, "kernel"), elf, 0o644),
 		os.Rename(filepath.Join(root, "usr/lib/modules", release), filepath.Join(out, modulesDir)))
 }

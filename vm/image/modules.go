@@ -12,6 +12,7 @@ import (
 
 type module struct {
 	name string
+	path string // in the tree, compressed
 	code []byte
 }
 
@@ -49,7 +50,7 @@ func loadModules(ctx context.Context, tree string, names []string) ([]module, er
 					return err
 				}
 			}
-			modules = append(modules, module{name, code})
+			modules = append(modules, module{name, paths[name] + ".xz", code})
 		}
 		return nil
 	}

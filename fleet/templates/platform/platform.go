@@ -75,7 +75,7 @@ func browser() Template {
 	return Template{
 		Disk: image.Disk{
 			Name: Browser, MiB: 2048, Files: folder("browser"), Setup: ". " + image.FilesDir + "/setup.sh",
-			Packages: []string{"chromium", "chromium-sandbox", "libnss3-tools", "fontconfig", "fonts-liberation", "fonts-noto-color-emoji"},
+			Packages: []string{"chromium-headless-shell", "libnss3-tools", "fontconfig", "fonts-liberation", "fonts-noto-color-emoji"},
 		},
 		Size:  vm.Size{VCPUs: 2, MemoryMiB: 2048, DiskMiB: 4096},
 		User:  guestpb.DefaultUser,

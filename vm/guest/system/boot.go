@@ -27,6 +27,7 @@ const (
 // Boot takes the machine from its initramfs to a usable system on the root disk.
 func Boot() error {
 	unix.Umask(0o022)
+	modules := holdModules()
 	for _, step := range []struct {
 		name string
 		run  func() error
@@ -34,6 +35,7 @@ func Boot() error {
 		{"loading kernel modules", loadModules},
 		{"mounting the root disk", switchRoot},
 		{"mounting system folders", mountSystem},
+		{"offering kernel modules", modules.offer},
 		{"tuning the kernel", tuneKernel},
 		{"bringing up the network", bringUpNetwork},
 		{"writing to /etc", writeNameFiles},
@@ -65,7 +67,11 @@ func loadModule(path string) error {
 		return err
 	}
 	defer file.Close()
-	if err := unix.FinitModule(int(file.Fd()), "", 0); !errors.Is(err, unix.EEXIST) {
+	flags := 0
+	if strings.HasSuffix(path, ".xz") {
+		flags = unix.MODULE_INIT_COMPRESSED_FILE
+	}
+	if err := unix.FinitModule(int(file.Fd()), "", flags); !errors.Is(err, unix.EEXIST) {
 		return err
 	}
 	return nil

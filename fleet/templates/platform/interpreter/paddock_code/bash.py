@@ -8,9 +8,11 @@ from .events import Cell, Emit, Event
 from .kernel import ChildKernel
 
 # Each prompt reports how the last cell ended. An interrupt that comes late makes
-# one more prompt, hence the number. "set -e" holds for one cell.
-SETUP = r"""PS1= PS2=; unset HISTFILE; export -n PS1 PS2; __cell=0; \
-__report() { builtin printf '{"cell":%d,"status":%d}\n' "$__cell" "$?" >&0; builtin set +e; }; \
+# one more prompt, hence the number. "set -e" holds for one cell, and the trap
+# has it end that cell, as an interrupt would, rather than the shell.
+SETUP = r"""PS1= PS2=; unset HISTFILE; export -n PS1 PS2; __cell=0 __failed=; \
+__report() { builtin printf '{"cell":%d,"status":%d}\n' "$__cell" "${__failed:-$?}" >&0; __failed=; builtin set +e; }; \
+set -E; trap '{ __last=$?; [[ $- != *e* || $BASHPID != $$ ]] || { set +e; __failed=$__last; builtin kill -INT $$; }; } 2>/dev/null' ERR; \
 PROMPT_COMMAND='{ __report; } 2>/dev/null'
 """
 INTERRUPTED = 130

@@ -143,9 +143,9 @@ class Contexts:
         self.by_id = {language: Context(language, language, self._home) for language in KERNELS}
 
     def find(self, context_id: str) -> Context:
-        if context_id not in self.by_id:
-            raise Refusal(404, "context_not_found", "no such context")
-        return self.by_id[context_id]
+        if context := self.by_id.get(ALIASES.get(context_id, context_id)):
+            return context
+        raise Refusal(404, "context_not_found", "no such context")
 
     def choose(self, context_id: str, language: str) -> Context:
         context = self.find(context_id or language_named(language))
@@ -172,6 +172,6 @@ class Contexts:
         """A language's own context only loses its state."""
         context = self.find(context_id)
         context.kill("the context was removed")
-        if context_id not in KERNELS:
+        if context.id not in KERNELS:
             context.removed = True
-            del self.by_id[context_id]
+            del self.by_id[context.id]

@@ -9,7 +9,7 @@ const DEBIAN_MODULES = "/usr/share/nodejs/";
  */
 function fromTypeScript(code) {
   const ts = require(DEBIAN_MODULES + "typescript");
-  const compilerOptions = { target: ts.ScriptTarget.ES2022, module: ts.ModuleKind.ESNext, verbatimModuleSyntax: true };
+  const compilerOptions = { target: ts.ScriptTarget.ES2022, module: ts.ModuleKind.ESNext, preserveValueImports: true };
   const { outputText, diagnostics } = ts.transpileModule(code, { compilerOptions, reportDiagnostics: true });
   const mistake = diagnostics.find((diagnostic) => diagnostic.file);
   if (mistake) {

@@ -1,10 +1,15 @@
 """Sets up ipykernel, in the kernel's own process."""
 
+import contextlib
+import functools
 import io
 import os
 import random
+import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from types import ModuleType
+from typing import cast
 
 import ipykernel.ipkernel  # noqa: F401 (imported before the fork)
 import zmq
@@ -53,11 +58,26 @@ class CellHooks:
             generator.seed()
 
 
+def run_command(shell: ZMQInteractiveShell, command: str) -> None:
+    """Runs a "!" line with no terminal. Unlike IPython's own way, it lets an interrupt end the cell."""
+    sys.stdout.flush()
+    shell.user_ns["_exit_code"] = subprocess.call(["/bin/bash", "-c", shell.var_expand(command, depth=1)])
+
+
 def prepare_libraries(shell: ZMQInteractiveShell) -> None:
-    if "paddock_code.charts" in sys.modules:  # the libraries could be imported
+    with contextlib.suppress(Exception):  # a library that the user has broken must not take Python with it
         sys.modules["pandas"].set_option("display.max_columns", 20)  # as in a notebook
         shell.enable_matplotlib("inline")
         formats.show_saved_images()
+
+
+@contextlib.contextmanager
+def absent(module: str) -> Iterator[None]:
+    sys.modules[module] = cast(ModuleType, None)
+    try:
+        yield
+    finally:
+        del sys.modules[module]
 
 
 def run(connection_file: str) -> None:
@@ -66,12 +86,14 @@ def run(connection_file: str) -> None:
     config.InteractiveShell.colors = "NoColor"
     # Output goes to the real stdout and stderr, in order with that of child processes.
     app = IPKernelApp.instance(config=config, connection_file=connection_file, outstream_class=None, parent_handle=0)
-    app.initialize([])
+    # ipykernel would import its debugger, which nothing can reach and which takes most of a start.
+    with absent("debugpy"):
+        app.initialize([])
     app.iopub_thread.socket.setsockopt(zmq.XPUB_NODROP, 1)
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, write_through=False, errors="backslashreplace")
-    app.shell.system = app.shell.system_raw
+    app.shell.system = functools.partial(run_command, app.shell)
     formats.extend(app.shell.display_formatter)
     prepare_libraries(app.shell)
     app.shell.events.register("pre_run_cell", CellHooks(app).before)

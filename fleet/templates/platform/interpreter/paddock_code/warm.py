@@ -23,6 +23,7 @@ def warm_up() -> None:
     import matplotlib.pyplot  # noqa: F401
     import numpy.random  # noqa: F401
     import pandas
+    import pandas.plotting._matplotlib  # noqa: F401
     from matplotlib.figure import Figure
 
     from . import charts
