@@ -31,6 +31,9 @@ func (s *Service) Fork(ctx context.Context, caller tenants.Caller, key idempoten
 		if err != nil {
 			return err
 		}
+		if err := t.admit(parent, count, true); err != nil {
+			return err
+		}
 		need.Size, need.Count = parent.Size, count
 		placement, err := nodes.Place(ctx, t.tx, need)
 		if err != nil {
@@ -127,14 +130,17 @@ func (t *txn) dropChildren(op *Operation) error {
 
 // changeChildren applies change to those of a fork's children that nobody has deleted.
 func (t *txn) changeChildren(op *Operation, cause string, change func(*Sandbox)) error {
+	var children []Sandbox // all are locked before a save locks the quota
 	for _, childID := range op.params.Children {
 		child, err := t.lock(childID)
 		if err != nil {
 			return err
 		}
-		if child.State != Creating {
-			continue
+		if child.State == Creating {
+			children = append(children, child)
 		}
+	}
+	for _, child := range children {
 		change(&child)
 		child.seq++
 		if err := t.save(&child, cause); err != nil {

@@ -32,6 +32,7 @@ SELECT saved.id, saved.tenant_id, saved.subject, saved.state, sqlc.arg(now), sql
 SELECT * FROM sandboxes
 WHERE state <> 'deleted' AND sqlc.arg(state)::text IN ('', state) AND sqlc.arg(subject)::text IN ('', subject)
   AND sqlc.arg(parent)::text IN ('', parent_id) AND labels @> sqlc.arg(labels)
+  AND (labels ->> 'paddock.build' IS NULL OR sqlc.arg(labels)::jsonb ->> 'paddock.build' IS NOT NULL)
   AND (created_at, id) < (sqlc.arg(before_time)::timestamptz, sqlc.arg(before_id)::text)
 ORDER BY created_at DESC, id DESC LIMIT sqlc.arg(fetch_rows);
 
@@ -40,6 +41,7 @@ ORDER BY created_at DESC, id DESC LIMIT sqlc.arg(fetch_rows);
 SELECT * FROM sandboxes
 WHERE state = 'deleted' AND sqlc.arg(state)::text = state AND sqlc.arg(subject)::text IN ('', subject)
   AND sqlc.arg(parent)::text IN ('', parent_id) AND labels @> sqlc.arg(labels)
+  AND (labels ->> 'paddock.build' IS NULL OR sqlc.arg(labels)::jsonb ->> 'paddock.build' IS NOT NULL)
   AND (created_at, id) < (sqlc.arg(before_time)::timestamptz, sqlc.arg(before_id)::text)
 ORDER BY created_at DESC, id DESC LIMIT sqlc.arg(fetch_rows);
 
@@ -55,7 +57,15 @@ UPDATE sandboxes SET labels = '{}' WHERE subject = $1 AND subject <> '' AND stat
 -- name: DueSandboxes :many
 SELECT id, tenant_id FROM sandboxes s
 WHERE due_at <= sqlc.arg(now)::timestamptz AND NOT EXISTS (SELECT FROM operations o WHERE o.sandbox_id = s.id AND o.ended_at IS NULL)
+  AND s.tenant_id NOT IN (SELECT q.tenant_id FROM quotas q WHERE q.holds <> '{}')
 ORDER BY due_at LIMIT sqlc.arg(batch);
+
+-- name: HeldSandboxes :many
+SELECT s.id, s.tenant_id FROM quotas q JOIN sandboxes s ON s.tenant_id = q.tenant_id
+WHERE q.holds <> '{}' AND s.node_id IS NOT NULL AND s.state IN ('running', 'paused')
+  AND coalesce((s.schedule->>'held_at')::timestamptz <= sqlc.arg(tried_before)::timestamptz, true)
+  AND NOT EXISTS (SELECT FROM operations o WHERE o.sandbox_id = s.id AND o.ended_at IS NULL)
+LIMIT sqlc.arg(batch);
 
 -- name: PlacedSandboxes :many
 SELECT id, tenant_id FROM sandboxes WHERE node_id = $1 AND state IN ('creating', 'running', 'paused');

@@ -64,6 +64,8 @@ func (s *Service) performSuspend(ctx context.Context, j job) (commit, error) {
 	return func(t *txn, sb *Sandbox) (Outcome, error) {
 		sb.State, sb.snapshot = Suspended, j.op.target
 		sb.Schedule = Schedule{SuspendedAt: t.now, WakeAt: sb.Schedule.WakeAt}
+		timedOut := j.op.params.Cause == string(deadlineTimer) || j.op.params.Cause == string(idleTimer)
+		sb.Schedule.DiskOnly = j.op.params.FromDisk || (timedOut && sb.Timing.DiskOnly)
 		return Outcome{UploadedBytes: upload.GetUploadedBytes()}, snapshots.Commit(ctx, t.tx, j.op.target, upload)
 	}, err
 }
@@ -105,12 +107,17 @@ func (s *Service) Wake(ctx context.Context, caller tenants.Caller, key idempoten
 func planWake(t *txn, sb *Sandbox, op *Operation) error {
 	switch {
 	case sb.State == Suspended:
+		op.params.FromDisk = op.params.FromDisk || sb.Schedule.DiskOnly
 		return t.placeFromSnapshot(sb, op, sb.snapshot)
 	case !sb.State.inMemory():
 		return sb.refuse()
 	case op.params.FromDisk:
 		return fault.New(fault.Conflict, "sandbox_"+string(sb.State), "from_disk is for a suspended sandbox, and this one is %s", sb.State)
-	case sb.State == Running:
+	}
+	if err := t.admitInPlace(sb); err != nil {
+		return err
+	}
+	if sb.State == Running {
 		sb.startRunning(t.now)
 		op.end(Outcome{}, t.now)
 	}

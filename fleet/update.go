@@ -1,20 +1,24 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"paddock/tenants"
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
+	"paddock/tenants/quota"
 )
 
 // Change sets the fields of a sandbox that are not nil.
 type Change struct {
 	Labels *map[string]string
 	Egress EgressChoice // the zero value leaves it
-	Timing TimingChange // a timeout moves the deadline to that far from now
+	Timing TimingChange // a timeout moves the deadline to that far from now, within the plan's lifetime
 	WakeAt *time.Time   // the zero time cancels
+	// Remaining moves only the deadline, to that far from now, after any Timing has. The sandbox must be awake.
+	Remaining *time.Duration
 }
 
 // Update changes a sandbox's settings, also while it sleeps or has an open operation.
@@ -27,6 +31,11 @@ func (s *Service) Update(ctx context.Context, caller tenants.Caller, sandbox id.
 		if err != nil {
 			return sb, err
 		}
+		terms, err := quota.TermsOf(ctx, t.tx, sb.Tenant)
+		if err != nil {
+			return sb, err
+		}
+		sb.Timing.Lifetime = terms.Limits.Lifetime()
 		if err := change.apply(&sb, t.now); err != nil {
 			return sb, err
 		}
@@ -57,14 +66,20 @@ func (c Change) apply(sb *Sandbox, now time.Time) (err error) {
 	}
 	override(&sb.Schedule.WakeAt, c.WakeAt)
 	override(&sb.Labels, c.Labels)
-	if err := checkLabels(sb.Labels); err != nil {
+	if err := cmp.Or(checkLabels(sb.Labels), checkNotWorkshop(sb.Labels)); err != nil {
 		return err
 	}
 	if sb.Timing, err = c.Timing.apply(sb.Timing); err != nil {
 		return err
 	}
 	if c.Timing.Timeout != nil && sb.State.inMemory() {
-		sb.Schedule.Deadline, sb.Schedule.NotBefore = now.Add(sb.Timing.Timeout), time.Time{}
+		sb.Schedule.Deadline, sb.Schedule.NotBefore = sb.deadlineIn(sb.Timing.Timeout, now), time.Time{}
+	}
+	if c.Remaining != nil {
+		if !sb.State.inMemory() {
+			return sb.refuse()
+		}
+		sb.Schedule.Deadline, sb.Schedule.NotBefore = sb.deadlineIn(min(*c.Remaining, MaxTimeout), now), time.Time{}
 	}
 	if c.Timing.IdleTimeout != nil {
 		sb.Schedule.ActiveAt = now

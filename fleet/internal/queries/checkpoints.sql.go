@@ -44,7 +44,7 @@ func (q *Queries) DeleteSubjectCheckpoints(ctx context.Context, subject string) 
 }
 
 const getCheckpoint = `-- name: GetCheckpoint :one
-SELECT id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at FROM checkpoints WHERE id = $1
+SELECT id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at, disk_only FROM checkpoints WHERE id = $1
 `
 
 func (q *Queries) GetCheckpoint(ctx context.Context, argID id.Checkpoint) (Checkpoint, error) {
@@ -61,13 +61,14 @@ func (q *Queries) GetCheckpoint(ctx context.Context, argID id.Checkpoint) (Check
 		&i.Env,
 		&i.SnapshotID,
 		&i.CreatedAt,
+		&i.DiskOnly,
 	)
 	return i, err
 }
 
 const insertCheckpoint = `-- name: InsertCheckpoint :exec
-INSERT INTO checkpoints (id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+INSERT INTO checkpoints (id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at, disk_only)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
 `
 
 type InsertCheckpointParams struct {
@@ -81,6 +82,7 @@ type InsertCheckpointParams struct {
 	Env        []byte
 	SnapshotID id.Snapshot
 	CreatedAt  time.Time
+	DiskOnly   bool
 }
 
 func (q *Queries) InsertCheckpoint(ctx context.Context, arg InsertCheckpointParams) error {
@@ -95,12 +97,13 @@ func (q *Queries) InsertCheckpoint(ctx context.Context, arg InsertCheckpointPara
 		arg.Env,
 		arg.SnapshotID,
 		arg.CreatedAt,
+		arg.DiskOnly,
 	)
 	return err
 }
 
 const listCheckpoints = `-- name: ListCheckpoints :many
-SELECT id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at FROM checkpoints
+SELECT id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at, disk_only FROM checkpoints
 WHERE $1::text IN ('', sandbox_id) AND $2::text IN ('', subject)
   AND (created_at, id) < ($3::timestamptz, $4::text)
 ORDER BY created_at DESC, id DESC LIMIT $5
@@ -140,6 +143,7 @@ func (q *Queries) ListCheckpoints(ctx context.Context, arg ListCheckpointsParams
 			&i.Env,
 			&i.SnapshotID,
 			&i.CreatedAt,
+			&i.DiskOnly,
 		); err != nil {
 			return nil, err
 		}
@@ -152,7 +156,7 @@ func (q *Queries) ListCheckpoints(ctx context.Context, arg ListCheckpointsParams
 }
 
 const pinCheckpoint = `-- name: PinCheckpoint :one
-SELECT id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at FROM checkpoints WHERE id = $1 FOR KEY SHARE
+SELECT id, tenant_id, subject, sandbox_id, name, rolling, template, env, snapshot_id, created_at, disk_only FROM checkpoints WHERE id = $1 FOR KEY SHARE
 `
 
 func (q *Queries) PinCheckpoint(ctx context.Context, argID id.Checkpoint) (Checkpoint, error) {
@@ -169,6 +173,7 @@ func (q *Queries) PinCheckpoint(ctx context.Context, argID id.Checkpoint) (Check
 		&i.Env,
 		&i.SnapshotID,
 		&i.CreatedAt,
+		&i.DiskOnly,
 	)
 	return i, err
 }
