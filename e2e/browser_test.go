@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"image/png"
 	"os"
 	"os/exec"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"paddock/api/client"
 	"paddock/api/wire"
 	"paddock/e2e/origins"
 	"paddock/e2e/stack"
@@ -27,9 +29,7 @@ func newLongLab(t *testing.T) (*stack.Tenant, *origins.Origins) {
 	}
 	pgtest.Require(t)
 	vmtest.QEMU(t)
-	internet, listen := origins.Start(t), stack.FreeAddress(t)
-	_, port, _ := strings.Cut(listen, ":")
-	_ = port
+	internet := origins.Start(t)
 	cluster := stack.NewCluster(t, stack.Options{WorkerArgs: internet.Flags()})
 	owner := cluster.Tenant(t)
 	rules := wire.EgressRules{Allow: []wire.EgressRule{{Host: "web.origin.test"}, {Host: "paths.origin.test", Paths: []string{"/public/"}}}}
@@ -61,12 +61,13 @@ func TestBrowserTemplate(t *testing.T) {
 		}
 		return seen, json.Unmarshal(output, &seen)
 	}
-	open := func() (sandbox, url string) {
-		sandbox = newPlatformSandbox(t, owner, wire.CreateSandbox{Template: platform.Browser, EgressChoice: egressLabProfile})
-		return sandbox, stack.Must(owner.CreatePreview(t.Context(), sandbox, wire.CreatePreview{Port: platform.BrowserPort}))(t).URL
+	link := func(sandbox string) string {
+		preview := stack.Must(owner.CreatePreview(t.Context(), sandbox, wire.CreatePreview{Port: platform.BrowserPort}))(t)
+		return strings.Replace(preview.URL, stack.SandboxDomain, stack.SandboxDomain+strings.TrimPrefix(owner.URL, "http://127.0.0.1"), 1)
 	}
 
-	sandbox, url := open()
+	sandbox := newPlatformSandbox(t, owner, wire.CreateSandbox{Template: platform.Browser, EgressChoice: egressLabProfile})
+	url := link(sandbox)
 	seen := stack.Must(drive(url, "https://web.origin.test/browsed", "https://paths.origin.test/never", "https://never.origin.test/"))(t)
 	if len(seen.Pages) != 3 || seen.Pages[0] != "200 ok" || !strings.HasPrefix(seen.Pages[1], "403 ") || seen.Pages[2] != "net::ERR_NAME_NOT_RESOLVED" {
 		t.Errorf("an allowed page, a refused path and a refused host gave %q", seen.Pages)
@@ -89,8 +90,7 @@ func TestBrowserTemplate(t *testing.T) {
 
 	// A fork copies generators that are in use.
 	child := stack.Must(owner.Fork(t.Context(), sandbox, wire.Fork{}))(t).Result.SandboxIDs[0]
-	childURL := stack.Must(owner.CreatePreview(t.Context(), child, wire.CreatePreview{Port: platform.BrowserPort}))(t).URL
-	if mine, theirs := stack.Must(drive(url))(t).Random, stack.Must(drive(childURL))(t).Random; mine == theirs {
+	if mine, theirs := stack.Must(drive(url))(t).Random, stack.Must(drive(link(child)))(t).Random; mine == theirs {
 		t.Errorf("a sandbox and its fork both drew %s", mine)
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 func newRoot() *cobra.Command {
 	root := newGroup("paddock", "Paddock gives each task of an AI agent its own Linux microVM",
-		newRunCommand(), newSandboxCommand(), newCheckpointCommand(), newSubjectCommand(),
+		newRunCommand(), newCodeCommand(), newSandboxCommand(), newCheckpointCommand(), newSubjectCommand(),
 		newEgressCommand(), newSecretCommand(), newKeyCommand(), newAuditCommand(),
 		newUsageCommand(), newQuotaCommand(), newBillingCommand(), newVersionCommand(),
 		newDevCommand(), newServerCommand(), newWorkerCommand(), newDoctorCommand(), newAdminCommand(),

@@ -1,7 +1,7 @@
 // Drives the Chromium at a preview's URL, and prints what it saw.
 const dns = require("node:dns");
 
-// Not every system resolves the names under localhost.
+// The cluster is on loopback, and its sandbox domain does not resolve.
 dns.promises.lookup = async () => [{ address: "127.0.0.1", family: 4 }];
 const { chromium } = require("playwright-core");
 

@@ -9,6 +9,7 @@ import unittest
 from pathlib import Path
 
 PATIENCE = 200
+LOG = Path("/tmp/start.log")
 
 
 def eventually(check):
@@ -84,5 +85,11 @@ class Case(unittest.TestCase):
         return made["id"]
 
 
-server = subprocess.Popen(os.environ["START"], shell=True)
-eventually(ready)
+def started():
+    assert "Traceback" not in LOG.read_text(), LOG.read_text()
+    return ready()
+
+
+with LOG.open("w") as log:
+    server = subprocess.Popen(os.environ["START"], shell=True, stdout=log, stderr=log)
+eventually(started)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import io
 import os
 import random
 import subprocess
@@ -90,9 +89,6 @@ def run(connection_file: str) -> None:
     with absent("debugpy"):
         app.initialize([])
     app.iopub_thread.socket.setsockopt(zmq.XPUB_NODROP, 1)
-    for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(line_buffering=True, write_through=False, errors="backslashreplace")
     app.shell.system = functools.partial(run_command, app.shell)
     formats.extend(app.shell.display_formatter)
     prepare_libraries(app.shell)

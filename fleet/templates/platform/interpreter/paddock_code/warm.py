@@ -53,6 +53,9 @@ def become_kernel(channel: socket.socket, request_file: int, stdout: int, stderr
     for source, target in (os.open(os.devnull, os.O_RDONLY), 0), (stdout, 1), (stderr, 2):
         os.dup2(source, target)
         os.close(source)
+    # The inherited streams remember what kind of file they were opened on.
+    streams = [open(fd, "w", buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False) for fd in (1, 2)]
+    vars(sys).update(stdout=streams[0], __stdout__=streams[0], stderr=streams[1], __stderr__=streams[1])
     with open(request_file) as file:
         request = json.load(file)
     os.chdir(request["cwd"])
