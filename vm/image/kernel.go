@@ -20,7 +20,8 @@ const (
 	maxKernelBytes = 256 << 20
 )
 
-var kernelOptions = []string{"--variant=extract", "--include=linux-image-cloud-amd64"}
+// Without liblzma5, depmod takes every module for an empty one.
+var kernelOptions = []string{"--variant=extract", "--include=linux-image-cloud-amd64,liblzma5"}
 
 // Kernel is an ELF kernel that either driver boots.
 type Kernel struct {

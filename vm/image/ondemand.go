@@ -1,6 +1,7 @@
 package image
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,7 @@ import (
 )
 
 // onDemandModules are patterns for the modules that a guest may load: those of containers, firewalls
-// and disk images. No image has modules for our kernel, so they stay in each guest's memory, at 3 MiB.
+// and disk images. No image has modules for our kernel, so they stay in each guest's memory, at 2.5 MiB.
 var onDemandModules = []string{
 	"net/netfilter/*", "net/netfilter/ipset/*", "net/ipv[46]/netfilter/*", "net/bridge/*", "net/xfrm/xfrm_user*",
 	"net/ipv4/*_diag*", "net/unix/*", "net/netlink/*", "net/packet/*",
@@ -53,8 +54,8 @@ func gatherOnDemand(ctx context.Context, root, release string) error {
 	if err := run(ctx, "coreutils", "chroot", root, loader, "/usr/sbin/depmod", "--basedir", "/"+onDemandDir, release); err != nil {
 		return err
 	}
-	if info, err := os.Stat(filepath.Join(to, "modules.dep")); err != nil || info.Size() == 0 {
-		return fmt.Errorf("depmod found no modules in %s", to)
+	if aliases, err := os.ReadFile(filepath.Join(to, "modules.alias")); err != nil || !bytes.Contains(aliases, []byte("\nalias ")) {
+		return fmt.Errorf("depmod could not read the modules in %s", to)
 	}
 	for _, unused := range []string{"modules.order", "modules.builtin.modinfo", "modules.symbols"} {
 		err = errors.Join(err, os.Remove(filepath.Join(to, unused)))
