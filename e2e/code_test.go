@@ -98,7 +98,15 @@ func TestCodeInterpreter(t *testing.T) {
 	t.Run("stopping a cell", n.testStopping)
 	t.Run("command line", n.testCommandLine)
 	t.Run("state survives a suspend", func(t *testing.T) {
+		cut := inBackground(func() error {
+			_, err := n.RunCode(t.Context(), n.sandbox, wire.RunCode{Code: stuckCell("suspended")})
+			return err
+		})
+		n.Sh(t, n.sandbox, awaitGuestFile("suspended"))
 		stack.Must(owner.Suspend(t.Context(), n.sandbox))(t)
+		if err := <-cut; err == nil {
+			t.Error("a cell that a suspend cut off seemed to end")
+		}
 		stack.Must(owner.Wake(t.Context(), n.sandbox, wire.Wake{}))(t)
 		if got := n.printed(t, "", "print(kept)"); got != "42" {
 			t.Errorf("after a wake it printed %q", got)

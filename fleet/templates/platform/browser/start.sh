@@ -10,6 +10,6 @@ certutil -d "sql:$roots" -A -n paddock -t C,, -i "$NODE_EXTRA_CA_CERTS"
 while :; do
 	setpriv --no-new-privs --seccomp-filter /opt/paddock/reseed.bpf \
 		chromium-headless-shell --remote-debugging-port="$1" --user-data-dir="$HOME/.config/chromium" \
-		--window-size=1280,720 --disable-gpu --disable-quic --disable-breakpad --mute-audio --log-level=3 about:blank || :
+		--window-size=1280,720 --disable-gpu --disable-quic --disable-breakpad --mute-audio --enable-logging=stderr --log-level=3 about:blank || :
 	sleep 1
 done
