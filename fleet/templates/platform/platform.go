@@ -53,6 +53,11 @@ func folder(name string) fs.FS {
 	return sub
 }
 
+// answers is a check that waits by itself. Under emulation, a new curl for each try would take half of the guest's CPU.
+func answers(port, path string) string {
+	return "curl -fsS -o /dev/null --retry 60 --retry-delay 1 --retry-connrefused http://127.0.0.1:" + port + path
+}
+
 func interpreter() Template {
 	port := strconv.Itoa(InterpreterPort)
 	return Template{
@@ -66,7 +71,7 @@ func interpreter() Template {
 		Size:  vm.Size{VCPUs: 1, MemoryMiB: 1024, DiskMiB: 4096},
 		User:  guestpb.DefaultUser,
 		Start: "exec sh " + image.FilesDir + "/start.sh " + port,
-		Ready: "curl -fsS -o /dev/null http://127.0.0.1:" + port + "/health",
+		Ready: answers(port, "/health"),
 	}
 }
 
@@ -80,6 +85,6 @@ func browser() Template {
 		Size:  vm.Size{VCPUs: 2, MemoryMiB: 2048, DiskMiB: 4096},
 		User:  guestpb.DefaultUser,
 		Start: "exec sh " + image.FilesDir + "/start.sh " + port,
-		Ready: "curl -fsS -o /dev/null http://127.0.0.1:" + port + "/json/version",
+		Ready: answers(port, "/json/version"),
 	}
 }

@@ -55,7 +55,7 @@ class Forker:
             self._channel.close()
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._channel.setblocking(False)
-        program = f"import sys; sys.path.append({str(Path(__file__).parents[1])!r}); import paddock_code.warm as warm; warm.main()"
+        program = f"import gc, sys; gc.disable(); sys.path.append({str(Path(__file__).parents[1])!r}); import paddock_code.warm as warm; warm.main()"
         with theirs:
             self._process = subprocess.Popen([sys.executable, "-P", "-c", program], stdin=theirs, env=env)
 

@@ -72,6 +72,7 @@ def main() -> None:
     except Exception:  # a library that the user has broken must not take Python with it
         traceback.print_exc()
     gc.freeze()  # or the collector would touch, and so copy, every shared page
+    gc.enable()  # it was off for the imports
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while files := socket.recv_fds(channel, 16, 3)[1]:
         if os.fork() == 0:
