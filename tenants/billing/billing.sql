@@ -58,7 +58,7 @@ UPDATE stripe_accounts SET refresh_at = least(refresh_at, @at), due_at = least(d
 UPDATE spending SET overdue_since = sqlc.narg(since) WHERE tenant_id = @tenant_id AND (overdue_since IS NULL) <> (sqlc.narg(since)::timestamptz IS NULL);
 
 -- name: SaveRefresh :exec
-UPDATE stripe_accounts SET subscription_id = $2, plan = $3, ending = $4, notices_seen = $5, refresh_at = $6 WHERE tenant_id = $1;
+UPDATE stripe_accounts SET subscription_id = $2, plan = $3, ending = $4, notices_seen = $5, refresh_at = $6, terms = $7 WHERE tenant_id = $1;
 
 -- name: Subscribers :many
 SELECT a.* FROM stripe_accounts a WHERE EXISTS (SELECT FROM billing_periods p WHERE p.tenant_id = a.tenant_id) ORDER BY a.tenant_id;
@@ -89,3 +89,15 @@ DELETE FROM meter_events WHERE tenant_id = $1 AND n = $2;
 
 -- name: Backlog :one
 SELECT (SELECT count(*) FROM meter_events) AS events, (SELECT count(*) FROM stripe_accounts WHERE failure <> '') AS failing;
+
+-- name: RealignAll :exec
+UPDATE stripe_accounts SET realign_at = $1, notices = notices + 1, leased_until = 'epoch';
+
+-- name: SaveAhead :exec
+UPDATE stripe_accounts SET ahead = $2, realign_at = NULL WHERE tenant_id = $1;
+
+-- name: ForgetDoubts :exec
+UPDATE meter_events SET doubt_since = NULL, doubt_until = NULL, identifier = identifier || '-r' WHERE tenant_id = $1;
+
+-- name: SetEventValue :exec
+UPDATE meter_events SET value = $3 WHERE tenant_id = $1 AND n = $2;

@@ -47,6 +47,7 @@ type StripeAccount struct {
 	CustomerID     *string
 	SubscriptionID string
 	Plan           string
+	Terms          []byte
 	Ending         bool
 	Notices        int64
 	NoticesSeen    int64
@@ -54,4 +55,6 @@ type StripeAccount struct {
 	DueAt          time.Time
 	LeasedUntil    time.Time
 	Failure        string
+	RealignAt      *time.Time
+	Ahead          []byte
 }
