@@ -156,6 +156,14 @@ class JavaScript(Case):
         self.fails("Error", "throw 'a string'", **js)
         self.assertEqual(self.ok("setTimeout(() => { throw new Error('later') }); Promise.reject(1); await new Promise(r => setTimeout(r, 20)); n", **js).text, "2")
 
+    def test_output_outlives_an_interrupt_within_a_write(self):
+        for write in "console.log('in')", "process.stdout.write('in')":
+            cell = Cell(f"for (;;) {write}", language="js").until("stdout")
+            call("POST", "/contexts/javascript/interrupt")
+            self.assertEqual(cell.finish().error["name"], "KeyboardInterrupt")
+            after = "console.log('a'); await new Promise(done => process.stdout.write('62', 'hex', done))"
+            self.assertEqual(self.ok(after, language="js").stdout, "a\nb")
+
     def test_typescript(self):
         self.ok("import { sep } from 'path'\ninterface P { x: number }\nconst p: P = { x: 1 }", language="ts")
         self.assertEqual(self.ok("sep + (p as P).x", language="ts").text, "/1")

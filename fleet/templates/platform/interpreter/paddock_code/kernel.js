@@ -2,6 +2,7 @@
 // V8's own REPL mode keeps state, allows await, and lets a later cell declare a name again.
 "use strict";
 
+const fs = require("node:fs");
 const inspector = require("node:inspector");
 const { createRequire } = require("node:module");
 const net = require("node:net");
@@ -42,7 +43,7 @@ class KeyboardInterrupt extends Error {
 
 /** Ends the wait for the present cell. */
 let abandon = () => {};
-process.on("SIGINT", () => abandon());
+process.on("SIGINT", () => {}); // it is only for a cell that keeps the event loop from running
 process.on("uncaughtException", (error) => console.error("Uncaught", error));
 
 /**
@@ -71,8 +72,8 @@ function evaluate(expression) {
   return new Promise((resolve, reject) => {
     const interrupted = () => reject(new KeyboardInterrupt());
     abandon = interrupted;
+    send({ begun: true });
     bridge.start = () => {
-      send({ begun: true });
       session.post("Runtime.evaluate", { expression, replMode: true, awaitPromise: true, objectGroup: "cell" }, (failure, reply) => {
         if (failure) interrupted();
         else if (reply.exceptionDetails) reject(local(reply.exceptionDetails.exception ?? reply.result));
@@ -137,10 +138,28 @@ async function run(cell) {
   }
 }
 
-// Node.js would queue what a full pipe does not take, and it would arrive after its cell.
-for (const stream of [process.stdout, process.stderr]) stream._handle.setBlocking(true);
+/**
+ * Node.js would queue what a full pipe does not take, and it would arrive after its cell.
+ * And a stream that a signal has stopped within a write never writes again.
+ * @param {NodeJS.WriteStream & {fd: number}} stream
+ */
+function writeDirectly(stream) {
+  stream._handle.setBlocking(true);
+  stream.write = (chunk, ...rest) => {
+    fs.writeFileSync(stream.fd, chunk, typeof rest[0] === "string" ? rest[0] : "utf8");
+    if (typeof rest.at(-1) === "function") process.nextTick(rest.at(-1));
+    return true;
+  };
+  return stream;
+}
+
+globalThis.console = new console.Console({ stdout: writeDirectly(process.stdout), stderr: writeDirectly(process.stderr), ignoreErrors: false });
 readline
   .createInterface({ input: channel })
-  .on("line", (line) => run(JSON.parse(line)))
+  .on("line", (line) => {
+    const request = JSON.parse(line);
+    if (request.interrupt) abandon();
+    else run(request);
+  })
   .on("close", () => process.exit());
 send({ ready: true });
