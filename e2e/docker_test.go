@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,13 +15,15 @@ import (
 	"paddock/e2e/origins"
 	"paddock/e2e/stack"
 	"paddock/vm/image"
+	"paddock/vm/image/oci"
+	"paddock/vm/image/oci/ocitest"
 	"paddock/vm/vmtest"
 )
 
 // uploadDockerImage uploads an image with Debian's Docker in it. It has no modprobe.
 func uploadDockerImage(t *testing.T, owner *stack.Tenant) string {
 	disk := stack.Must(vmtest.Cache(t).Disk(t.Context(), image.Disk{
-		Name: "docker", MiB: 2048, Packages: []string{"docker.io", "docker-cli", "busybox-static"}, Files: fstest.MapFS{}, Setup: "usermod -aG docker user",
+		Name: "docker", MiB: 2048, Packages: []string{"docker.io", "docker-cli"}, Files: fstest.MapFS{}, Setup: "usermod -aG docker user",
 	}))(t)
 	pack := exec.CommandContext(t.Context(), "unshare", "--mount", "sh", stack.Must(filepath.Abs("testdata/docker/archive.sh"))(t), disk.Path)
 	pack.Dir = t.TempDir()
@@ -33,6 +37,9 @@ func uploadDockerImage(t *testing.T, owner *stack.Tenant) string {
 
 func TestDockerInASandbox(t *testing.T) {
 	owner, internet := newLongLab(t)
+	registry := ocitest.Start(t)
+	registry.Push(t, "busybox:latest", ocitest.Image(t, oci.Config{Env: []string{"PATH=/bin"}}, ocitest.Busybox(t)))
+	internet.Mux.Handle("/v2/", httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: registry.Host}))
 	stack.Must(owner.BuildTemplate(t.Context(), wire.CreateBuild{
 		Name: "docker", Archive: uploadDockerImage(t, owner), MemoryMiB: new(1024), EgressProfile: "none",
 		StartCommand: "sudo dockerd --cgroup-parent /workload/docker", ReadyCommand: "test -S /run/docker.sock && docker version",
@@ -51,8 +58,9 @@ func TestDockerInASandbox(t *testing.T) {
 	}
 
 	want("docker info --format '{{.Driver}} {{.CgroupVersion}}'", "overlay2 2")
-	want(`mkdir -p small/bin && cd small && cp /usr/bin/busybox bin && ln -s busybox bin/sh &&
-printf 'FROM scratch\nCOPY bin /bin\nRUN busybox --install -s /bin && echo built >/index.html\n' >Dockerfile && docker build -t small .`, "Successfully tagged")
+	want("docker pull never.origin.test/busybox", "no such host")
+	want("docker pull web.origin.test/busybox", "Downloaded newer image")
+	want(`printf 'FROM web.origin.test/busybox\nRUN echo built >/index.html\n' | docker build -t small -`, "Successfully tagged")
 	want("docker network create app && docker run -d --name web --network app -m 64m -p 8080:80 small httpd -f && echo started", "started")
 	const published = "curl -sS --retry 20 --retry-all-errors --retry-delay 1 http://127.0.0.1:8080/"
 	want(published, "built")
@@ -68,7 +76,13 @@ printf 'FROM scratch\nCOPY bin /bin\nRUN busybox --install -s /bin && echo built
 		t.Errorf("these left the sandbox: %+v %q", left, internet.Strays())
 	}
 
+	// Busybox checks no certificate, so the container borrows the sandbox's curl.
+	want(`docker run --rm -v /usr:/usr:ro -v /lib:/lib:ro -v /lib64:/lib64:ro -v /etc/ssl/certs/ca-certificates.crt:/etc/ssl/certs/ca-certificates.crt:ro \
+small sh -c '/usr/bin/curl -sS https://web.origin.test/; /usr/bin/curl -s --cacert /usr/share/ca-certificates/mozilla/ISRG_Root_X1.crt https://web.origin.test/; echo " $?"'`, "ok 60")
+
 	stack.Must(owner.Suspend(t.Context(), sandbox))(t)
 	stack.Must(owner.Wake(t.Context(), sandbox, wire.Wake{}))(t)
+	want(published, "built")
+	sandbox = stack.Must(owner.Fork(t.Context(), sandbox, wire.Fork{}))(t).Result.SandboxIDs[0]
 	want(published, "built")
 }

@@ -38,6 +38,8 @@ const (
 type Origins struct {
 	Addresses
 	CAFile string // the root of the servers' certificates
+	// Mux serves every name. A test may add paths of its own.
+	Mux *http.ServeMux
 
 	mu       sync.Mutex
 	requests []Request

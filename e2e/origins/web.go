@@ -19,6 +19,7 @@ import (
 // handler serves every name alike. A path that is not listed gets "ok".
 func (o *Origins) handler(t testing.TB) http.Handler {
 	mux := http.NewServeMux()
+	o.Mux = mux
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "ok") })
 	mux.HandleFunc("/once", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Connection", "close")
