@@ -14,7 +14,7 @@ import (
 	"paddock/tenants/usage"
 )
 
-// lastCall is how long after its end a period is still searched for late usage. The last two always are.
+// lastCall is how long after a subscription's end its tenant is still looked at every SendPeriod, for late usage.
 const lastCall = 35 * 24 * time.Hour
 
 // period is a stretch of time that a subscription pays for.
@@ -98,10 +98,7 @@ func (t *turn) cut(ctx context.Context) error {
 			return err
 		}
 		total := countedIn(periods)
-		for i, p := range periods {
-			if i < len(periods)-2 && t.now().Sub(p.EndsAt) > lastCall {
-				continue
-			}
+		for _, p := range periods { // a worker that was long cut off may add to any
 			if err := p.cut(ctx, tx, total); err != nil {
 				return err
 			}

@@ -112,6 +112,20 @@ func TestUsageGoesOnItsOwnInvoiceUntilThatIsFinal(t *testing.T) {
 	want(t, "problems", r.problems(), nil)
 }
 
+func TestUsageThatIsReportedMonthsLateIsSent(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.subscribe()
+	used := r.now()
+	for range 3 {
+		r.toMonthEnd(2 * time.Hour)
+		r.ok(r.sync())
+	}
+	r.useAt(used, usage.Totals{VCPUMillis: 5000})
+	r.ok(r.sync())
+	r.wantMetered(5)
+}
+
 func TestNothingIsLostOrDoubledWhenStripeFails(t *testing.T) {
 	t.Parallel()
 	for name, faults := range map[string][]stripetest.Fault{
