@@ -48,15 +48,20 @@ type measure struct {
 var measures = []measure{
 	{"create-pooled", (*lab).findRunc, createPooled},
 	{"create-cold", nil, createCold},
+	{"create-quota", nil, createQuota},
 	{"exec", (*lab).findRunc, execOverhead},
 	{"suspend", nil, secondSuspend},
 	{"wake", nil, wake},
 	{"fork", nil, forkFresh},
 	{"fork-aged", nil, forkAged},
 	{"suspend-memory", nil, suspendMemory},
+	{"usage-summary", nil, usageSummary},
 	{"egress", (*lab).findNginx, egressRates},
 	{"egress-rules", nil, egressRules},
 	{"egress-memory", nil, egressMemory},
+	{"fleet-rate", (*lab).findPgbench, fleetRate},
+	{"fleet-scale", nil, fleetScale},
+	{"fleet-fairness", nil, fleetFairness},
 }
 
 // Names lists the measures, in the order in which they run.

@@ -37,4 +37,5 @@ type Node struct {
 	DiscardUnknown    bool
 	CacheDigest       []byte
 	OlderCompats      []string
+	GrowingPools      []string
 }

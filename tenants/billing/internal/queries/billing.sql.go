@@ -131,7 +131,7 @@ func (q *Queries) ForgetDoubts(ctx context.Context, tenantID id.Tenant) error {
 }
 
 const getAccount = `-- name: GetAccount :one
-SELECT tenant_id, customer_id, subscription_id, plan, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure, realign_at, ahead FROM stripe_accounts WHERE tenant_id = $1
+SELECT tenant_id, customer_id, subscription_id, plan, terms, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure, realign_at, ahead FROM stripe_accounts WHERE tenant_id = $1
 `
 
 func (q *Queries) GetAccount(ctx context.Context, tenantID id.Tenant) (StripeAccount, error) {
@@ -142,6 +142,7 @@ func (q *Queries) GetAccount(ctx context.Context, tenantID id.Tenant) (StripeAcc
 		&i.CustomerID,
 		&i.SubscriptionID,
 		&i.Plan,
+		&i.Terms,
 		&i.Ending,
 		&i.Notices,
 		&i.NoticesSeen,
@@ -175,7 +176,7 @@ func (q *Queries) GetSpending(ctx context.Context, tenantID id.Tenant) (Spending
 }
 
 const lease = `-- name: Lease :one
-UPDATE stripe_accounts SET leased_until = $1 WHERE tenant_id = $2 AND leased_until <= $3 RETURNING tenant_id, customer_id, subscription_id, plan, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure, realign_at, ahead
+UPDATE stripe_accounts SET leased_until = $1 WHERE tenant_id = $2 AND leased_until <= $3 RETURNING tenant_id, customer_id, subscription_id, plan, terms, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure, realign_at, ahead
 `
 
 type LeaseParams struct {
@@ -192,6 +193,7 @@ func (q *Queries) Lease(ctx context.Context, arg LeaseParams) (StripeAccount, er
 		&i.CustomerID,
 		&i.SubscriptionID,
 		&i.Plan,
+		&i.Terms,
 		&i.Ending,
 		&i.Notices,
 		&i.NoticesSeen,
@@ -206,7 +208,7 @@ func (q *Queries) Lease(ctx context.Context, arg LeaseParams) (StripeAccount, er
 }
 
 const lockLease = `-- name: LockLease :one
-SELECT tenant_id, customer_id, subscription_id, plan, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure, realign_at, ahead FROM stripe_accounts WHERE tenant_id = $1 AND leased_until = $2 FOR UPDATE
+SELECT tenant_id, customer_id, subscription_id, plan, terms, ending, notices, notices_seen, refresh_at, due_at, leased_until, failure, realign_at, ahead FROM stripe_accounts WHERE tenant_id = $1 AND leased_until = $2 FOR UPDATE
 `
 
 type LockLeaseParams struct {
@@ -222,6 +224,7 @@ func (q *Queries) LockLease(ctx context.Context, arg LockLeaseParams) (StripeAcc
 		&i.CustomerID,
 		&i.SubscriptionID,
 		&i.Plan,
+		&i.Terms,
 		&i.Ending,
 		&i.Notices,
 		&i.NoticesSeen,
@@ -435,7 +438,7 @@ func (q *Queries) SavePeriod(ctx context.Context, arg SavePeriodParams) error {
 }
 
 const saveRefresh = `-- name: SaveRefresh :exec
-UPDATE stripe_accounts SET subscription_id = $2, plan = $3, ending = $4, notices_seen = $5, refresh_at = $6 WHERE tenant_id = $1
+UPDATE stripe_accounts SET subscription_id = $2, plan = $3, ending = $4, notices_seen = $5, refresh_at = $6, terms = $7 WHERE tenant_id = $1
 `
 
 type SaveRefreshParams struct {
@@ -445,6 +448,7 @@ type SaveRefreshParams struct {
 	Ending         bool
 	NoticesSeen    int64
 	RefreshAt      time.Time
+	Terms          []byte
 }
 
 func (q *Queries) SaveRefresh(ctx context.Context, arg SaveRefreshParams) error {
@@ -455,6 +459,7 @@ func (q *Queries) SaveRefresh(ctx context.Context, arg SaveRefreshParams) error 
 		arg.Ending,
 		arg.NoticesSeen,
 		arg.RefreshAt,
+		arg.Terms,
 	)
 	return err
 }
@@ -545,7 +550,7 @@ func (q *Queries) SetOverdue(ctx context.Context, arg SetOverdueParams) (int64, 
 }
 
 const subscribers = `-- name: Subscribers :many
-SELECT a.tenant_id, a.customer_id, a.subscription_id, a.plan, a.ending, a.notices, a.notices_seen, a.refresh_at, a.due_at, a.leased_until, a.failure, a.realign_at, a.ahead FROM stripe_accounts a WHERE EXISTS (SELECT FROM billing_periods p WHERE p.tenant_id = a.tenant_id) ORDER BY a.tenant_id
+SELECT a.tenant_id, a.customer_id, a.subscription_id, a.plan, a.terms, a.ending, a.notices, a.notices_seen, a.refresh_at, a.due_at, a.leased_until, a.failure, a.realign_at, a.ahead FROM stripe_accounts a WHERE EXISTS (SELECT FROM billing_periods p WHERE p.tenant_id = a.tenant_id) ORDER BY a.tenant_id
 `
 
 func (q *Queries) Subscribers(ctx context.Context) ([]StripeAccount, error) {
@@ -562,6 +567,7 @@ func (q *Queries) Subscribers(ctx context.Context) ([]StripeAccount, error) {
 			&i.CustomerID,
 			&i.SubscriptionID,
 			&i.Plan,
+			&i.Terms,
 			&i.Ending,
 			&i.Notices,
 			&i.NoticesSeen,
