@@ -30,6 +30,8 @@ type story struct {
 	link             wire.Preview
 	// unheard is from the last heartbeat of cutOff to the recovery of traveller.
 	unheard struct{ from, to time.Time }
+	// forgiven is the most of steady's time that went with the restored database.
+	forgiven time.Duration
 }
 
 func TestAFleet(t *testing.T) {
@@ -120,9 +122,18 @@ func (s *story) testDrain(t *testing.T) {
 		return err
 	})
 	counter := w.start(t, `n=0; until [ -e enough ]; do echo $((++n)); read -t 0.2 <>idle; done; echo $n > counted`)
+	// These two span the move on one connection each.
+	once := s.servers[0].withoutRetries(t)
+	load.Go(func() error {
+		result, err := once.Exec(ctx, w.id, wire.Exec{Command: `echo before; echo > begun; until [ -e enough ]; do read -t 0.2 <>idle; done; echo after`})
+		if err == nil && result.Stdout != "before\nafter\n" {
+			err = fmt.Errorf("the long command gave %+v", result)
+		}
+		return err
+	})
 	var streamed strings.Builder
 	load.Go(func() error {
-		for event, err := range s.servers[0].api.ProcessEvents(ctx, w.id, counter, "") {
+		for event, err := range once.ProcessEvents(ctx, w.id, counter, "") {
 			if streamed.Write(event.Stdout); err != nil {
 				return fmt.Errorf("the stream: %w", err)
 			}
@@ -130,6 +141,7 @@ func (s *story) testDrain(t *testing.T) {
 		return nil
 	})
 
+	w.api.Sh(t, w.id, `until [ -e begun ]; do read -t 0.1 <>idle; done`)
 	s.admin(t, "node", "drain", s.drained.node, "--timeout", stack.Patience.String())
 	s.drained.awaitVMs(t, 0)
 	s.expectCondition(t, s.drained, "draining")
@@ -176,7 +188,10 @@ func (s *story) testEnd(t *testing.T) {
 		w.Stop(t) // which reports the last usage
 		must(t, stack.Leftovers(t, w.data))
 	}
-	s.steady.awaitBilled(t, deleting.Sub(s.steady.ready), deleted.Sub(s.steady.asked))
+	billed, most := s.steady.awaitBilled(t, deleting.Sub(s.steady.ready)-s.forgiven), deleted.Sub(s.steady.asked)
+	if t.Logf("a sandbox ran for at most %s, and is billed %s", most, billed); billed > most {
+		t.Error("it is billed too much")
+	}
 	for _, server := range s.servers {
 		server.Stop(t)
 	}

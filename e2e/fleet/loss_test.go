@@ -48,7 +48,7 @@ func (s *story) testPartition(t *testing.T) {
 	s.openOnly(t, s.killed)
 	point, forgetful := w.checkpoint(t), *w
 	forgetful.live(t)
-	streamEnded := w.attach(t)
+	streamEnded := w.attach(t, s.servers[1].withoutRetries(t))
 
 	s.cutOff.block(t, s.servers[0].host, s.servers[1].host)
 	blocked := time.Now()
@@ -90,8 +90,7 @@ func (s *story) testPartition(t *testing.T) {
 }
 
 // attach follows a silent process on one connection. The channel gets the time at which that ended.
-func (w *witness) attach(t *testing.T) <-chan time.Time {
-	once := stack.Must(client.New(w.api.URL, w.api.APIKey, client.WithoutRetries()))(t)
+func (w *witness) attach(t *testing.T, once *client.Client) <-chan time.Time {
 	process, attached, ended := w.start(t, "echo attached; read <>idle"), make(chan error, 1), make(chan time.Time, 1)
 	ctx, cancel := context.WithTimeout(t.Context(), stack.Patience)
 	go func() {

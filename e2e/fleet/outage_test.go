@@ -57,6 +57,7 @@ func (s *story) testDatabaseOutage(t *testing.T) {
 		s.db.start(t)
 	})
 	s.expectBilledOnce(t)
+	s.steady.awaitBilled(t, time.Since(s.steady.ready))
 }
 
 func (s *story) testServerOutage(t *testing.T) {

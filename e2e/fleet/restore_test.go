@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"paddock/api/client"
 	"paddock/api/wire"
@@ -22,7 +23,7 @@ func (s *story) testRestore(t *testing.T) {
 	if len(objects) == 0 || len(s.killed.cached(t, snapshot)) == 0 {
 		t.Fatal("the snapshot has no object of its own, or its worker has not cached it")
 	}
-	dump := s.db.dump(t)
+	billed, dump := s.steady.billed(t), s.db.dump(t)
 
 	// What the dump does not know of: a sandbox has woken, one is new, one has a later checkpoint, and one is collected.
 	forgetful := *s.traveller
@@ -31,7 +32,8 @@ func (s *story) testRestore(t *testing.T) {
 	s.openOnly(t, s.cutOff)
 	unknown := s.newWitness(t, s.servers[0], wire.CreateSandbox{})
 	s.steady.live(t)
-	s.steady.checkpoint(t)
+	s.steady.checkpoint(t) // which ends a run, so its worker does not report that again
+	s.forgiven = time.Since(s.steady.ready) - billed
 	point := *stack.Must(s.stored.api.Sandbox(t.Context(), s.stored.id))(t).RecoveredFrom
 	s.stored.delete(t)
 	must(t, s.stored.api.DeleteCheckpoint(t.Context(), point))

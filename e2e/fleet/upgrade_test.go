@@ -82,7 +82,9 @@ func TestAnUpgradeFromTheLastReleaseLosesNoSandbox(t *testing.T) {
 		u.running.expectHistoryEnds(t, "running (create)")
 		u.paused.expect(t, wire.Paused, 1, "")
 		u.paused.wake(t)
-		u.running.awaitBilled(t, time.Since(restarting), time.Since(u.running.asked))
+		if billed := u.running.awaitBilled(t, time.Since(restarting)); billed > time.Since(u.running.asked) {
+			t.Errorf("it is billed %s", billed)
+		}
 	})
 	step(t, "an old checkpoint is still of use", func(t *testing.T) {
 		stack.Must(u.server.api.Rollback(t.Context(), u.running.id, wire.Rollback{CheckpointID: u.checkpoint}))(t)

@@ -185,19 +185,23 @@ func (w *witness) billed(t *testing.T) time.Duration {
 	return time.Duration(stack.Must(w.api.Usage(t.Context(), client.UsageQuery{SandboxID: w.id}))(t).Ledger.VCPUMillis) * time.Millisecond
 }
 
-// awaitBilled waits until the ledger has about as much as the sandbox surely ran, and then allows no more than it can have.
-func (w *witness) awaitBilled(t *testing.T, least, most time.Duration) {
+// awaitBilled returns what the ledger has, once that is about as much as the sandbox has surely run.
+func (w *witness) awaitBilled(t *testing.T, least time.Duration) (billed time.Duration) {
 	t.Helper()
 	// A report's delay moves a run's times, and so can cut it short by as much.
 	const slack = 10 * time.Second
-	var billed time.Duration
 	stack.Eventually(t, "the ledger has the sandbox's time", func() error {
-		if billed = w.billed(t); billed < least-slack {
+		if billed = w.billed(t); billed <= max(0, least-slack) {
 			return fmt.Errorf("it has %s of %s", billed, least)
 		}
 		return nil
 	})
-	if t.Logf("it ran for %s to %s, and is billed %s", least, most, billed); billed > most {
-		t.Error("it is billed too much")
-	}
+	return billed
+}
+
+// withoutRetries is a client to which every break shows.
+func (s *server) withoutRetries(t *testing.T) *client.Client {
+	once := stack.Must(client.New(s.api.URL, s.api.APIKey, client.WithoutRetries()))(t)
+	t.Cleanup(once.Close)
+	return once
 }
