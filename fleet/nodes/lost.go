@@ -39,11 +39,11 @@ func Lost() *fault.Error {
 // are silent, the fault is more likely ours: then it marks only revoked ones, and its error says so.
 // That time is not counted either, or the last nodes to reconnect would be lost.
 func (r *Registry) Watch(ctx context.Context, lostAfter time.Duration) (marked []id.Node, err error) {
-	health, err := r.q.Health(ctx)
+	all, err := r.List(ctx)
 	if err != nil {
 		return nil, err
 	}
-	all, err := r.List(ctx)
+	health, err := r.q.Health(ctx) // last, so that it knows of any outage that those silences include
 	if err != nil {
 		return nil, err
 	}
