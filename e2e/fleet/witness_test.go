@@ -67,7 +67,7 @@ func (w *witness) expectWhole(t *testing.T) {
 }
 
 // expect takes the empty string for a sandbox that has never gone back.
-func (w *witness) expect(t *testing.T, state wire.SandboxState, generation int, recoveredFrom string) wire.Sandbox {
+func (w *witness) expect(t *testing.T, state wire.SandboxState, generation int, recoveredFrom string) {
 	t.Helper()
 	found, from := stack.Must(w.api.Sandbox(t.Context(), w.id))(t), ""
 	if found.RecoveredFrom != nil {
@@ -77,7 +77,6 @@ func (w *witness) expect(t *testing.T, state wire.SandboxState, generation int, 
 		t.Fatalf("it is %s in generation %d from %q; want %s in %d from %q; its history is %s",
 			found.State, found.Generation, from, state, generation, recoveredFrom, w.history(t))
 	}
-	return found
 }
 
 func (w *witness) expectOn(t *testing.T, want *worker) {
