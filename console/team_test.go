@@ -87,7 +87,7 @@ func TestTheAuditLog(t *testing.T) {
 	}
 	owner.post(owner.team+"/settings/name", "name", "=1+1").leads(owner.team)
 
-	first := owner.get(owner.team+"/audit").says(200, "tenant.rename owner@example.com =1+1", "viewer@example.com GET /audit missing_role").lacks("tenant.create")
+	first := owner.get(owner.team+"/audit").says(200, "tenant.rename =1+1 by owner@example.com", "viewer@example.com GET /audit refused missing_role").lacks("tenant.create")
 	owner.get(regexp.MustCompile(`/console[^"]*before=\d+`).FindString(first.body)).says(200, "tenant.create", "First page").lacks("tenant.rename")
 	owner.get(owner.team+"/audit?action=member.&outcome=succeeded").says(200, "member.invite", "member.join").lacks("tenant.rename")
 	owner.get(owner.team+"/audit?target=none").says(200, "No entry matches")
