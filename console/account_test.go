@@ -135,6 +135,9 @@ func TestGuessesAreThrottled(t *testing.T) {
 	guess("2001:db8::ffff", "owner@example.com", password).says(429)
 	guess("2001:db8:1::1", "owner@example.com", password).leads("/console")
 
+	r.sql("UPDATE throttles SET count = 100 WHERE hash = sha256($1)", []byte("hashes by account\x00owner@example.com"))
+	guess("192.0.2.1", "owner@example.com", password).says(429)
+
 	for range 5 {
 		r.visitor().post("/console/forgot", "email", "owner@example.com").says(200)
 	}

@@ -90,7 +90,7 @@ func TestAProviderSpeaksForOneTeam(t *testing.T) {
 	impostor.post("/console/account/password", "password", "the impostor's own").says(403, "one team only")
 	impostor.post("/console/account/name", "name", "impostor").says(403, "one team only")
 	impostor.post("/console/teams", "name", "more").says(403, "one team only")
-	impostor.post("/console/sso/" + owner.teamID() + "/connect").says(404)
+	impostor.post("/console/sso/"+owner.teamID()+"/connect").says(403, "one team only")
 	impostor.post("/console/account/sign-ins/" + r.text("SELECT s.id FROM sign_ins s JOIN people p ON p.id = person_id WHERE email = $1", owner.email) + "/end").says(404)
 
 	// Nor does a team's own provider take over a member by address.

@@ -56,6 +56,9 @@ func (s *Service) newHash(ctx context.Context, password, email string) (string, 
 	if err := checkPassword(password, email); err != nil {
 		return "", err
 	}
+	if err := s.Take(ctx, hashesByAccount, email); err != nil {
+		return "", err
+	}
 	salt, c := make([]byte, saltBytes), currentCost
 	_, _ = rand.Read(salt) // it never fails
 	key, err := s.derive(ctx, password, salt, c)

@@ -81,7 +81,7 @@ func (s *Service) SignInWithPassword(ctx context.Context, from Client, email, pa
 	return ticket, err
 }
 
-// verify checks a password under the throttles, which count only failures.
+// verify checks a password under the throttles.
 func (s *Service) verify(ctx context.Context, from Client, email, password string, wrong error) (none queries.Person, _ error) {
 	if err := s.Take(ctx, failuresByAddress, from.Network()); err != nil {
 		return none, err
@@ -91,6 +91,9 @@ func (s *Service) verify(ctx context.Context, from Client, email, password strin
 	}
 	if len(password) > MaxPasswordBytes {
 		return none, wrong
+	}
+	if err := s.Take(ctx, hashesByAccount, email); err != nil {
+		return none, err
 	}
 	q := s.system()
 	person, err := q.PersonByEmail(ctx, email)

@@ -20,6 +20,7 @@ type Throttle struct {
 var (
 	failuresByAccount = Throttle{"password by account", 10, 15 * time.Minute}
 	failuresByAddress = Throttle{"password by address", 50, 15 * time.Minute}
+	hashesByAccount   = Throttle{"hashes by account", 100, 15 * time.Minute} // right passwords cost CPU too
 	mailByRecipient   = Throttle{"mail by recipient", 5, time.Hour}
 	mailByAddress     = Throttle{"mail by address", 30, time.Hour}
 	invitationsByTeam = Throttle{"invitations by team", 200, 24 * time.Hour}
