@@ -133,10 +133,10 @@ func testSandboxList(v *visitor) {
 }
 
 func testOverview(v *visitor) {
-	v.get(v.team).says(200, "Run your first sandbox", "PADDOCK_URL="+v.url, "egress profile packages")
+	v.get(v.team).says(200, "Run your first sandbox", "PADDOCK_URL="+v.url, "reaches package registries")
 	v.get(v.team + "/start/version").says(204)
 	v.post(v.team+"/egress/default", "profile", "open").leads(v.team)
-	v.get(v.team).says(200, "egress profile open").lacks("Allow the whole internet")
+	v.get(v.team).says(200).lacks("package registries").lacks("Allow the whole internet")
 
 	for n := 1; n <= 20; n++ {
 		v.hadSandbox(past{state: fleet.Deleted, took: time.Duration(n) * 10 * time.Millisecond})
@@ -194,13 +194,13 @@ func testMarkup(v *visitor) {
 func testAnotherTeam(v *visitor) {
 	other := v.enter("the other team", members.Owner)
 	sandbox := other.hadSandbox(past{})
-	checkpoint := other.hadCheckpoint(sandbox, "theirs", 0)
-	template, build := other.hadBuild("theirs", "succeeded", 0)
-	denial := other.hadTraffic(sandbox, spool.Entry{Host: "theirs.example.com", Method: "GET", Path: "/"})
-	other.used(sandbox, map[string]string{"theirs": "1"}, time.Now(), usage.Totals{VCPUMillis: 1000})
-	other.post(other.team+"/egress/profiles", "name", "theirs", "rules", "default: deny").leads(other.team)
+	checkpoint := other.hadCheckpoint(sandbox, "foreign", 0)
+	template, build := other.hadBuild("foreign", "succeeded", 0)
+	denial := other.hadTraffic(sandbox, spool.Entry{Host: "foreign.example.com", Method: "GET", Path: "/"})
+	other.used(sandbox, map[string]string{"foreign": "1"}, time.Now(), usage.Totals{VCPUMillis: 1000})
+	other.post(other.team+"/egress/profiles", "name", "foreign", "rules", "default: deny").leads(other.team)
 
-	fill := strings.NewReplacer("{team}", v.teamID(), "{sandbox}", sandbox, "{template}", template, "{build}", build, "{profile}", "theirs",
+	fill := strings.NewReplacer("{team}", v.teamID(), "{sandbox}", sandbox, "{template}", template, "{build}", build, "{profile}", "foreign",
 		"{entry}", path.Base(denial), "{process}", "pr"+sandbox[2:], "{port}", "3000")
 	tried := 0
 	for _, route := range console.Routes() {
@@ -215,10 +215,10 @@ func testAnotherTeam(v *visitor) {
 	}
 	v.hadSandbox(past{})
 	for _, page := range []string{"", "/sandboxes", "/sandboxes?id=" + sandbox, "/templates", "/egress", "/egress/log", "/egress/log?sandbox=" + sandbox, "/usage"} {
-		v.get(v.team + page).says(200).lacks("theirs").lacks(sandbox + "</a>")
+		v.get(v.team + page).says(200).lacks("foreign").lacks(sandbox + "</a>")
 	}
 	v.get(v.team + "/egress/new?sandbox=" + sandbox).says(404)
-	other.get(other.team+"/sandboxes/"+sandbox+"/checkpoints").says(200, "running", "theirs")
+	other.get(other.team+"/sandboxes/"+sandbox+"/checkpoints").says(200, "running", "foreign")
 }
 
 func testFormsKeepWhatWasTyped(v *visitor) {

@@ -180,7 +180,7 @@ func (c *consoleTour) forkAndRollBack() {
 	tab.Follow("Make copies")
 	fork := tab.Text(".tree ul .node a.mono")
 	c.tenant.Sh(c.t, fork, "test -e later")
-	stack.Must(c.tenant.DeleteSandbox(c.t.Context(), fork))(c.t)
+	stack.Must(c.tenant.Delete(c.t.Context(), fork))(c.t)
 
 	tab.Click("Roll back")
 	tab.Follow("Roll back")

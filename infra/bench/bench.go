@@ -57,6 +57,7 @@ var measures = []measure{
 	{"egress", (*lab).findNginx, egressRates},
 	{"egress-rules", nil, egressRules},
 	{"egress-memory", nil, egressMemory},
+	{"console-list", nil, consoleList},
 }
 
 // Names lists the measures, in the order in which they run.
