@@ -69,9 +69,6 @@ func (v *visit) frame() (web.Frame, error) {
 	if !team.Role.AtLeast(members.Developer) {
 		frame.Hidden = append(frame.Hidden, web.SectionSecrets)
 	}
-	if !team.Role.AtLeast(members.Developer) {
-		frame.Hidden = append(frame.Hidden, web.SectionSecrets)
-	}
 	if hold := v.access.Holds.Refusal(); hold != nil {
 		frame.Banner = web.Message{Tone: web.Warning, Text: fault.From(hold).Message, Link: "Plan and billing", Href: v.path(billingPage)}
 	}

@@ -92,6 +92,7 @@ for job in "$@"; do
     command -v npm >/dev/null || debian npm
     go_tool stripe-mock "$stripe_mock"
     infra/scripts/e2b-clients.sh
+    infra/scripts/browser-tools.sh
     conda seaweedfs "$seaweedfs"
     conda vault "$vault"
     ;;
