@@ -276,13 +276,15 @@ func testDenials(v *visitor) {
 		v.t.Helper()
 		v.get(v.team+"/egress/check?"+url.Values{"profile": {profile}, "method": {method}, "url": {address}}.Encode()).says(200, want)
 	}
-	egressOf := func(sandbox string) string { return v.text("SELECT egress::text FROM sandboxes WHERE id = $1", sandbox) }
+	egressOf := func(sandbox string) string {
+		return v.text("SELECT egress::text FROM sandboxes WHERE id = $1", sandbox)
+	}
 	request := spool.Entry{Host: "api.example.com", Method: "POST", Path: "/v1/items"}
 
 	// A built-in profile gets a copy.
 	sandbox, sibling := v.hadSandbox(past{state: fleet.Suspended}), v.hadSandbox(past{state: fleet.Suspended})
 	denial := v.hadTraffic(sandbox, request)
-	shown := v.get(denial).says(200, "A new profile, packages-custom", "+   - host: api.example.com", "+     methods: [POST]", "- /v1/items", "moves from packages to packages-custom")
+	shown := v.get(denial).says(200, "A new profile, packages-custom", "+ - host: api.example.com", "+ methods: [POST]", "- /v1/items", "moves from packages to packages-custom")
 	v.get(v.team + "/egress/profiles/packages-custom").says(404)
 	v.post(denial, "fingerprint", shown.field("fingerprint"), "whole_host", "on").says(409, "nothing was done")
 	v.post(denial, "fingerprint", shown.field("fingerprint"), "as_default", "on").leads(v.team + "/egress/profiles/packages-custom")

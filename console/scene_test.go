@@ -47,6 +47,9 @@ func (v *visitor) hadSandbox(p past) string {
 		must(json.Marshal(fleet.Schedule{Deadline: created.Add(8 * time.Hour)})), created, or(p.egress, `{"profile": "packages"}`))
 	v.sql(`INSERT INTO sandbox_events (sandbox_id, tenant_id, subject, time, state, cause) VALUES ($1, $2, $3, $4, $5, 'create')`,
 		sandbox, v.teamID(), p.subject, created, string(or(p.state, fleet.Running)))
+	if state := or(p.state, fleet.Running); state == fleet.Running || state == fleet.Paused { // as its place on a node would
+		v.sql("UPDATE quotas SET sandboxes = sandboxes + 1, vcpus = vcpus + 2, memory_mib = memory_mib + 1024 WHERE tenant_id = $1", v.teamID())
+	}
 	if p.took > 0 {
 		v.sql(`INSERT INTO operations (id, tenant_id, sandbox_id, kind, caller, params, outcome, retry_at, created_at, ended_at)
 			VALUES ($1, $2, $3, 'create', '{}', '{}', '{}', now(), $4, $5)`, id.New[id.Operation](), v.teamID(), sandbox, created, created.Add(p.took))
@@ -68,20 +71,30 @@ func (r *rig) hadNode(silence time.Duration, reservedMiB int) string {
 	return node
 }
 
-func (v *visitor) hadSnapshot() id.Snapshot {
+// withSnapshot runs a statement whose last parameter is a new snapshot. The server would collect one that stood alone for a moment.
+func (v *visitor) withSnapshot(statement string, args ...any) {
+	v.t.Helper()
 	node, snapshot := v.text("SELECT coalesce(min(id), '') FROM nodes"), id.New[id.Snapshot]()
 	if node == "" {
 		node = v.hadNode(time.Hour, 0)
 	}
-	v.sql(`INSERT INTO snapshots (id, tenant_id, node_id, bucket, manifest, vcpus, memory_mib, disk_mib, stored_bytes) VALUES ($1, $2, $3, '', 'manifest', 2, 1024, 4096, 900000000)`,
-		snapshot, v.teamID(), node)
-	return snapshot
+	err := v.db.AsSystem(v.t.Context(), func(tx pgx.Tx) error {
+		_, err := tx.Exec(v.t.Context(), `INSERT INTO snapshots (id, tenant_id, node_id, bucket, manifest, vcpus, memory_mib, disk_mib, stored_bytes)
+			VALUES ($1, $2, $3, '', 'manifest', 2, 1024, 4096, 900000000)`, snapshot, v.teamID(), node)
+		if err == nil {
+			_, err = tx.Exec(v.t.Context(), statement, append(args, snapshot)...)
+		}
+		return err
+	})
+	if err != nil {
+		v.t.Fatal(err)
+	}
 }
 
 func (v *visitor) hadCheckpoint(sandbox, name string, age time.Duration) string {
 	checkpoint := string(id.New[id.Checkpoint]())
-	v.sql(`INSERT INTO checkpoints (id, tenant_id, sandbox_id, name, rolling, template, env, snapshot_id, created_at) VALUES ($1, $2, $3, $4, false, 'base', '{}', $5, $6)`,
-		checkpoint, v.teamID(), sandbox, name, v.hadSnapshot(), time.Now().Add(-age))
+	v.withSnapshot(`INSERT INTO checkpoints (id, tenant_id, sandbox_id, name, rolling, template, env, snapshot_id, created_at) VALUES ($1, $2, $3, $4, false, 'base', '{}', $6, $5)`,
+		checkpoint, v.teamID(), sandbox, name, time.Now().Add(-age))
 	return checkpoint
 }
 
@@ -89,9 +102,9 @@ func (v *visitor) hadBuild(name, state string, age time.Duration) (template, bui
 	build = string(id.New[id.Build]())
 	v.sql(`INSERT INTO templates (id, tenant_id, name, created_at, updated_at) VALUES ($1, $2, $3, $4, $4) ON CONFLICT DO NOTHING`, id.New[id.Template](), v.teamID(), name, time.Now().Add(-age))
 	template = v.text("SELECT id FROM templates WHERE tenant_id = $1 AND name = $2", v.teamID(), name)
-	v.sql(`INSERT INTO builds (id, tenant_id, template_id, state, tags, vcpus, memory_mib, disk_mib, lease_until, snapshot_id, config, created_at, started_at, ended_at)
-		VALUES ($1, $2, $3, $4, '{default}', 2, 1024, 4096, now() + interval '1 day', $5, '{"version": 1}', $6, $6, CASE WHEN $4 <> 'running' THEN $6::timestamptz + interval '47 s' END)`,
-		build, v.teamID(), template, state, v.hadSnapshot(), time.Now().Add(-age))
+	v.withSnapshot(`INSERT INTO builds (id, tenant_id, template_id, state, tags, vcpus, memory_mib, disk_mib, lease_until, snapshot_id, config, created_at, started_at, ended_at)
+		VALUES ($1, $2, $3, $4, '{default}', 2, 1024, 4096, now() + interval '1 day', $6, '{"version": 1}', $5, $5, CASE WHEN $4 <> 'running' THEN $5::timestamptz + interval '47 s' END)`,
+		build, v.teamID(), template, state, time.Now().Add(-age))
 	if state == "succeeded" {
 		v.sql(`INSERT INTO template_tags (template_id, tag, tenant_id, build_id) VALUES ($1, 'default', $2, $3) ON CONFLICT (template_id, tag) DO UPDATE SET build_id = $3`, template, v.teamID(), build)
 	}

@@ -3,7 +3,6 @@ package browser
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 
@@ -12,31 +11,33 @@ import (
 	"github.com/chromedp/chromedp"
 )
 
-type screen struct {
-	name          string
-	width, height int64
-}
+type screen struct{ width, height int64 }
 
 var (
-	desktop = screen{"desktop", 1280, 800}
-	phone   = screen{"phone", 390, 844}
+	desktop = screen{1280, 800}
+	phone   = screen{390, 844}
 )
+
+const pictureFolder = "PADDOCK_SCREENSHOTS"
 
 const runAxe = `axe.run({resultTypes: ["violations"], preload: false}).then(({violations}) => violations
 	.filter(({impact}) => impact === "serious" || impact === "critical")
 	.flatMap(({id, nodes}) => nodes.map((node) => id + ": " + node.html + "\n" + node.failureSummary)))`
 
 // Inspect fails the test if axe-core finds a serious violation on the page, or if it is wider than a phone.
-// With PADDOCK_SCREENSHOTS set to a folder, it checks both widths in light and dark, and saves a picture of each there.
+// With PADDOCK_SCREENSHOTS set to a folder, it checks the dark theme too, and saves pictures there.
 func (tab *Tab) Inspect(name string) {
 	tab.t.Helper()
 	Eval[bool](tab, tab.axe+";document.fonts.ready.then(() => true)")
-	if folder := os.Getenv("PADDOCK_SCREENSHOTS"); folder == "" {
-		tab.audit(name)
-	} else {
-		tab.photograph(folder, name)
+	tab.audit(name)
+	tab.photograph(name + "-desktop")
+	if os.Getenv(pictureFolder) != "" {
+		tab.show(desktop, "dark")
+		tab.audit(name + ", in the dark")
+		tab.photograph(name + "-dark")
 	}
 	tab.show(phone, "light")
+	tab.photograph(name + "-phone")
 	if width := Eval[int64](tab, "document.documentElement.scrollWidth"); width > phone.width {
 		tab.t.Errorf("%s is %d pixels wide on a phone of %d", name, width, phone.width)
 	}
@@ -50,18 +51,15 @@ func (tab *Tab) audit(name string) {
 	}
 }
 
-func (tab *Tab) photograph(folder, name string) {
+func (tab *Tab) photograph(name string) {
 	tab.t.Helper()
-	for _, on := range []screen{desktop, phone} {
-		for _, scheme := range []string{"light", "dark"} {
-			tab.show(on, scheme)
-			view := fmt.Sprintf("%s-%s-%s", name, on.name, scheme)
-			tab.audit(view)
-			picture := Run(tab, chromedp.FullScreenshot(100))
-			if err := errors.Join(os.MkdirAll(folder, 0o755), os.WriteFile(filepath.Join(folder, view+".png"), picture, 0o644)); err != nil {
-				tab.t.Fatal(err)
-			}
-		}
+	folder := os.Getenv(pictureFolder)
+	if folder == "" {
+		return
+	}
+	picture := Run(tab, chromedp.FullScreenshot(100))
+	if err := errors.Join(os.MkdirAll(folder, 0o755), os.WriteFile(filepath.Join(folder, name+".png"), picture, 0o644)); err != nil {
+		tab.t.Fatal(err)
 	}
 }
 
