@@ -1,14 +1,24 @@
 package console
 
 import (
+	"time"
+
 	"paddock/fleet/nodes"
 	"paddock/fleet/survey"
+	"paddock/tenants/fault"
+	"paddock/tenants/id"
 	"paddock/web"
 )
 
+const nodesPage = operatorRoot + "/nodes"
+
 func (s *server) nodeRoutes() {
-	s.operator("GET /", func(v *visit) error { return v.done(operatorRoot+"/nodes", "") })
+	s.operator("GET /", func(v *visit) error { return v.done(nodesPage, "") })
 	s.operator("GET /nodes", s.listNodes)
+	s.operator("GET /nodes/{node}", s.showNode)
+	s.operator("POST /nodes/{node}/cordon", s.intend(nodes.Cordoned, "The node gets no new sandboxes."))
+	s.operator("POST /nodes/{node}/drain", s.intend(nodes.Draining, "The node's sandboxes are being moved to others."))
+	s.operator("POST /nodes/{node}/uncordon", s.intend(nodes.Open, "The node is open to new sandboxes."))
 }
 
 func (s *server) listNodes(v *visit) error {
@@ -16,7 +26,7 @@ func (s *server) listNodes(v *visit) error {
 	if err != nil {
 		return err
 	}
-	loads, err := s.Survey.Loads(v.ctx)
+	loads, err := s.Nodes.Sandboxes(v.ctx)
 	if err != nil {
 		return err
 	}
@@ -28,8 +38,11 @@ func (s *server) listNodes(v *visit) error {
 	var memory, reserved int64
 	for _, node := range all {
 		view.Nodes, view.Sandboxes = append(view.Nodes, nodeRow(node, loads[node.ID])), view.Sandboxes+loads[node.ID]
+		if node.Takes(nil) {
+			view.Ready++
+		}
 		if node.Live() {
-			view.Live, view.Pooled = view.Live+1, view.Pooled+node.Pooled
+			view.Pooled += node.Pooled
 			memory, reserved = memory+node.MemoryMiB, reserved+node.ReservedMemoryMiB
 		}
 	}
@@ -41,18 +54,49 @@ func nodeRow(n nodes.Node, sandboxes int) web.NodeRow {
 	gauge := func(label string, reserved, all int64) web.Gauge {
 		return web.Gauge{Label: label, Used: float64(reserved), Limit: float64(all), Text: mebibytes(reserved) + " of " + mebibytes(all)}
 	}
-	row := web.NodeRow{
-		ID: string(n.ID), Address: n.Address, Kind: n.Compat, State: "live", Seen: web.Span(max(n.Silence, 0)) + " ago",
-		VCPUs: n.VCPUs, Sandboxes: sandboxes, Pooled: n.Pooled,
+	return web.NodeRow{
+		ID: string(n.ID), Address: n.Address, Condition: n.Condition(), DiskLow: n.DiskLow, Labels: labelTexts(n.Labels),
+		Seen: web.Span(max(n.Silence, 0).Round(time.Second)) + " ago", Sandboxes: sandboxes, Pooled: n.Pooled,
 		Memory: gauge("Memory", n.ReservedMemoryMiB, n.MemoryMiB), Disk: gauge("Disk", n.ReservedDiskMiB, n.DiskMiB),
 	}
-	switch {
-	case !n.Live():
-		row.State = "silent"
-	case n.DiskLow:
-		row.State = "disk low"
+}
+
+func (s *server) nodeOf(v *visit) (nodes.Node, error) {
+	if node := id.Node(v.param("node")); node.Valid() {
+		return s.Nodes.Get(v.ctx, node)
 	}
-	return row
+	return nodes.Node{}, fault.Missing("node")
+}
+
+func (s *server) showNode(v *visit) error {
+	node, err := s.nodeOf(v)
+	if err != nil {
+		return err
+	}
+	loads, err := s.Nodes.Sandboxes(v.ctx)
+	if err != nil {
+		return err
+	}
+	return v.page(web.NodePage(web.Node{
+		NodeRow: nodeRow(node, loads[node.ID]), Intent: string(node.Intent), DrainFailure: node.DrainFailure,
+		Compat: node.Compat, Version: node.Version, VCPUs: node.VCPUs, Lost: orNever(node.LostAt),
+	}))
+}
+
+// intend returns the handler that cordons, drains or opens the node that the path names.
+func (s *server) intend(intent nodes.Intent, news string) handler {
+	return func(v *visit) error {
+		node, err := s.nodeOf(v)
+		if err != nil {
+			return err
+		}
+		if err := s.Nodes.SetIntent(v.ctx, node.ID, intent); err != nil {
+			return err
+		}
+		// No tenant's audit log is the place for this.
+		s.Log.InfoContext(v.ctx, "an operator set a node's intent", "node", node.ID, "intent", intent, "person", v.who.Person)
+		return v.done(nodesPage+"/"+string(node.ID), news)
+	}
 }
 
 func poolRow(p survey.Pool) web.PoolRow {

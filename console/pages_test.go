@@ -80,7 +80,7 @@ func TestPages(t *testing.T) {
 	for name, test := range map[string]func(*visitor){
 		"list": testSandboxList, "overview": testOverview, "family": testFamily, "markup": testMarkup, "another team": testAnotherTeam,
 		"forms": testFormsKeepWhatWasTyped, "profiles": testProfiles, "denials": testDenials, "hopeless denials": testHopelessDenials,
-		"log": testEgressLog, "secrets": testSecrets, "builds": testBuilds, "usage": testUsage, "operator": testOperator,
+		"log": testEgressLog, "secrets": testSecrets, "builds": testBuilds, "usage": testUsage, "operator": testOperator, "recovered": testRecovered,
 		"billing": func(v *visitor) { testBilling(v, stripe) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -443,7 +443,8 @@ func testOperator(v *visitor) {
 	node := v.hadNode(time.Hour, 2048)
 	template, _ := tenant.hadBuild("pooled", "succeeded", 0)
 	tenant.post(tenant.team+"/templates/"+template+"/pool", "size", "1").leads(tenant.team)
-	v.get(v.get("/console/operator").leads("/console/operator/nodes")).says(200, node, "silent", "2 GiB of 256 GiB", "governed pooled no node 1")
+	v.get(v.get("/console/operator").leads("/console/operator/nodes")).says(200, "2 GiB of 256 GiB", "governed pooled no node 1").find(`(?s)(` + node + `</a>.*>(silent|lost)<)`)
+	governNode(v)
 
 	page := "/console/operator/tenants/" + tenant.teamID()
 	v.get("/console/operator/tenants?find=governed").says(200, "governed active Free").lacks(">operator</a>")
@@ -460,4 +461,28 @@ func testOperator(v *visitor) {
 	v.get(page).says(200, "frozen", "Thaw")
 	v.post(page + "/thaw").leads(page)
 	tenant.get(tenant.team).says(200)
+}
+
+func governNode(v *visitor) {
+	node := v.hadNode(-time.Hour, 0)
+	defer v.sql("DELETE FROM nodes WHERE id = $1", node) // other cases count on there being no live one
+	v.sql(`UPDATE nodes SET labels = '{"region": "<i>eu"}', disk_low = true WHERE id = $1`, node)
+	page := "/console/operator/nodes/" + node
+	v.get("/console/operator/nodes").says(200, node+" region=<i>eu ready disk low", "Ready nodes 1")
+	for _, step := range [][3]string{{"cordon", "cordoned", "Uncordon"}, {"drain", "draining", "It is empty"}, {"uncordon", "ready", "Cordon"}} {
+		v.post(page + "/" + step[0]).leads(page)
+		v.get(page).says(200, "Condition "+step[1], step[2], "region=<i>eu")
+	}
+	v.post("/console/operator/nodes/nd"+strings.Repeat("0", 20)+"/drain").says(404, "No such node")
+}
+
+func testRecovered(v *visitor) {
+	sandbox := v.hadSandbox(past{state: fleet.Suspended})
+	page := v.team + "/sandboxes/" + sandbox
+	v.get(page).says(200, "If its node is lost Recover it, suspended", "Generation 1").lacks("Recovered from")
+	checkpoint := v.hadCheckpoint(sandbox, "saved", 0)
+	v.sql(`UPDATE sandboxes SET generation = 2, recovered_from = $2, timing = timing || '{"on_node_loss": "resume", "checkpoint_interval": 600000000000}' WHERE id = $1`, sandbox, checkpoint)
+	v.get(page).says(200, "Recover it, running", "Generation 2", "Recovered from "+checkpoint, "Every 10 min")
+	v.post(v.team+"/sandboxes", "on_node_loss", "panic").says(400, "must be")
+	v.post(v.team+"/sandboxes", "checkpoint_interval", "1s").says(400, "at least 5")
 }

@@ -88,6 +88,7 @@ func (s *server) showSandbox(v *visit) error {
 	detail := web.SandboxDetail{
 		Disk: mebibytes(sb.Size.DiskMiB), Egress: cmp.Or(sb.Egress.Profile, profiles.OwnName), Parent: string(sb.Parent),
 		Cost: dollars(used.Total.Cost(used.Plan)), OnTimeout: string(sb.Timing.OnTimeout), Generation: sb.Generation,
+		OnNodeLoss: string(cmp.Or(sb.Timing.OnNodeLoss, fleet.SuspendOnLoss)), RecoveredFrom: string(sb.RecoveredFrom),
 		Ended: orNever(sb.EndedAt), WakeAt: sb.Schedule.WakeAt,
 	}
 	if sb.Egress.Own != nil {
@@ -95,6 +96,9 @@ func (s *server) showSandbox(v *visit) error {
 	}
 	if sb.Timing.IdleTimeout > 0 {
 		detail.Idle = web.Span(sb.Timing.IdleTimeout)
+	}
+	if sb.Timing.CheckpointInterval > 0 {
+		detail.CheckpointInterval = web.Span(sb.Timing.CheckpointInterval)
 	}
 	if detail.History, err = s.history(v); err != nil {
 		return err

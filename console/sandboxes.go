@@ -62,15 +62,16 @@ func (s *server) findSandboxes(v *visit) (none tenants.Page[fleet.Sandbox], _ er
 func sandboxRow(sb fleet.Sandbox) web.SandboxRow {
 	row := web.SandboxRow{
 		ID: string(sb.ID), State: string(sb.State), Template: sb.Template, Size: sizeText(sb.Size), Subject: sb.Subject,
-		EndReason: sb.EndReason, Created: sb.CreatedAt,
+		Labels: labelTexts(sb.Labels), EndReason: sb.EndReason, Created: sb.CreatedAt,
 	}
 	if sb.State == fleet.Running || sb.State == fleet.Paused {
 		row.Deadline = sb.Schedule.Deadline
 	}
-	for _, name := range slices.Sorted(maps.Keys(sb.Labels)) {
-		row.Labels = append(row.Labels, name+"="+sb.Labels[name])
-	}
 	return row
+}
+
+func labelTexts(labels map[string]string) []string {
+	return each(slices.Sorted(maps.Keys(labels)), func(name string) string { return name + "=" + labels[name] })
 }
 
 func sizeText(size vm.Size) string {
@@ -112,14 +113,18 @@ func (v *visit) sandboxSpec() (fleet.Spec, error) {
 	labels, labelsErr := v.pairs("labels")
 	env, envErr := v.pairs("env")
 	timeout, timeoutErr := v.span("timeout")
+	interval, intervalErr := v.span("checkpoint_interval")
 	spec := fleet.Spec{
 		Template: v.text("template"), Checkpoint: id.Checkpoint(v.text("checkpoint")), Size: size, Labels: labels, Env: env,
-		Subject: v.text("subject"), Egress: fleet.EgressChoice{Profile: v.text("profile")}, Timing: fleet.TimingChange{Timeout: timeout},
+		Subject: v.text("subject"), Egress: fleet.EgressChoice{Profile: v.text("profile")}, Timing: fleet.TimingChange{Timeout: timeout, CheckpointInterval: interval},
 	}
 	if action := fleet.TimeoutAction(v.text("on_timeout")); action != "" {
 		spec.Timing.OnTimeout = &action
 	}
-	return spec, cmp.Or(sizeErr, labelsErr, envErr, timeoutErr)
+	if action := fleet.LossAction(v.text("on_node_loss")); action != "" {
+		spec.Timing.OnNodeLoss = &action
+	}
+	return spec, cmp.Or(sizeErr, labelsErr, envErr, timeoutErr, intervalErr)
 }
 
 func (v *visit) size() (vm.Size, error) {

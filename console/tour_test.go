@@ -14,13 +14,15 @@ import (
 )
 
 // busyTeam is the addresses of what a month of work has left.
-type busyTeam struct{ sandbox, denial, template, build string }
+type busyTeam struct{ sandbox, denial, template, build, node string }
 
 func (v *visitor) hadBusyMonth() (team busyTeam) {
 	random := rand.New(rand.NewPCG(1, 2))
-	node := v.hadNode(0, 150_000)
-	v.hadNode(0, 212_000)
-	v.hadNode(3*time.Hour, 0)
+	node, leaving := v.hadNode(-time.Hour, 150_000), v.hadNode(-time.Hour, 31_000)
+	v.hadNode(-time.Hour, 212_000)
+	v.sql("UPDATE nodes SET lost_at = now() - interval '179 minutes' WHERE id = $1", v.hadNode(3*time.Hour, 0))
+	v.sql(`UPDATE nodes SET version = 'v0.2.0', labels = jsonb_build_object('region', CASE id WHEN $1 THEN 'us-east' ELSE 'eu-west' END)`, node)
+	team.node = "/console/operator/nodes/" + leaving
 	v.post(v.team+"/egress/profiles", "name", "coding-agent", "rules", `allow:
 - {host: api.github.com, paths: [/repos/acme/], inject: {Authorization: "Bearer ${secret.github}"}}
 - {host: "*.mirror.example.com", methods: [GET, HEAD]}
@@ -62,7 +64,7 @@ deny: [{host: uploads.github.com}]`).leads(v.team)
 	v.hadSandbox(past{parent: root, state: fleet.Deleted, age: 390 * time.Minute})
 	v.hadCheckpoint(attempt, "tests-pass", 380*time.Minute)
 	v.hadSandbox(past{parent: attempt, state: fleet.Paused, template: "coding-agent", age: 370 * time.Minute})
-	v.sql("UPDATE sandboxes SET recovered_from = $2 WHERE id = $1", root, v.hadCheckpoint(root, "before-refactor", 3*time.Hour))
+	v.sql("UPDATE sandboxes SET generation = 2, recovered_from = $2 WHERE id = $1", root, v.hadCheckpoint(root, "before-refactor", 3*time.Hour))
 
 	for n, entry := range []spool.Entry{
 		{Kind: spool.DNS, Host: "telemetry.example.net"},
@@ -106,10 +108,17 @@ func TestTourOfThePages(t *testing.T) {
 		"overview": v.team, "new-sandbox": v.team + "/sandboxes/new", "sandbox-asleep": team.sandbox, "tree": team.sandbox + "/checkpoints", "sandbox-egress": team.sandbox + "/egress",
 		"templates": v.team + "/templates", "template": team.template, "new-build": v.team + "/builds/new",
 		"egress-log": v.team + "/egress/log", "amendment": team.denial, "billing": v.team + "/usage/billing",
-		"nodes": "/console/operator/nodes", "tenants": "/console/operator/tenants", "tenant": "/console/operator/tenants/" + v.teamID(),
+		"tenants": "/console/operator/tenants", "tenant": "/console/operator/tenants/" + v.teamID(),
 	} {
 		visit(name, path)
 	}
+
+	tab.Open(r.url + team.node)
+	tab.Click("Drain")
+	tab.Follow("Drain node")
+	tab.See("It is empty")
+	tab.Inspect("node")
+	visit("nodes", "/console/operator/nodes")
 
 	visit("usage", v.team+"/usage")
 	tab.Wait("two charts", `document.querySelectorAll(".chart canvas").length === 2`)

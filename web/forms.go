@@ -41,6 +41,15 @@ func Options[T ~string](values ...T) []Option {
 	return options
 }
 
+func labelOf(options []Option, value string) string {
+	for _, option := range options {
+		if option.Value == value {
+			return option.Label
+		}
+	}
+	return value
+}
+
 // Action is a button that posts to an address.
 type Action struct {
 	Label  string

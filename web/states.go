@@ -8,11 +8,12 @@ import (
 )
 
 var stateTones = map[string]Tone{
-	"running": Good, "succeeded": Good, "allowed": Good, "paid": Good, "live": Good, "ready": Good, "active": Good,
+	"running": Good, "succeeded": Good, "allowed": Good, "paid": Good, "ready": Good, "active": Good,
 	"creating": Info, "queued": Info, "building": Info, "suspended": Info, "filling": Info, "private": Info,
 	"paused": Warning, "reported": Warning, "open": Warning, "public": Warning, "disk low": Warning, "expired": Warning, "no node": Warning,
 	"failed": Danger, "denied": Danger, "overdue": Danger, "silent": Danger, "frozen": Danger, "closing": Danger,
 	"payment_failed": Danger, "spending_cap": Warning, "credit_spent": Warning,
+	"cordoned": Warning, "draining": Info, "lost": Danger, "revoked": Danger,
 }
 
 // State is the badge of a state, which has the same colour on every page.

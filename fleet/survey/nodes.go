@@ -10,16 +10,6 @@ import (
 // MaxPools is the most that Pools returns.
 const MaxPools = 500
 
-// Loads returns how many sandboxes each node holds, of all tenants. It is for the operator.
-func (s *Service) Loads(ctx context.Context) (map[id.Node]int, error) {
-	rows, err := queries.New(s.DB.System()).NodeLoads(ctx)
-	loads := map[id.Node]int{}
-	for _, row := range rows {
-		loads[row.NodeID] = int(row.Sandboxes)
-	}
-	return loads, err
-}
-
 // Pool is the VMs that a tenant has asked to be kept ready.
 type Pool struct {
 	Tenant     id.Tenant

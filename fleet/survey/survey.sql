@@ -29,9 +29,6 @@ WHERE parent_id = ANY (@parents::text[]) ORDER BY created_at DESC, id LIMIT @siz
 SELECT id, sandbox_id, name, rolling, created_at FROM checkpoints
 WHERE sandbox_id = ANY (@sandboxes::text[]) ORDER BY sandbox_id <> (@sandboxes::text[])[1], rolling, created_at DESC LIMIT @size;
 
--- name: NodeLoads :many
-SELECT node_id, count(*) AS sandboxes FROM sandboxes WHERE node_id IS NOT NULL GROUP BY node_id;
-
 -- name: TenantPools :many
 SELECT t.tenant_id, o.name AS tenant, t.name, t.pool_size, t.node_id,
     EXISTS (SELECT FROM template_tags g JOIN builds b ON b.id = g.build_id JOIN nodes n ON b.snapshot_id = ANY (n.pools)

@@ -189,35 +189,6 @@ func (q *Queries) Forks(ctx context.Context, arg ForksParams) ([]ForksRow, error
 	return items, nil
 }
 
-const nodeLoads = `-- name: NodeLoads :many
-SELECT node_id, count(*) AS sandboxes FROM sandboxes WHERE node_id IS NOT NULL GROUP BY node_id
-`
-
-type NodeLoadsRow struct {
-	NodeID    id.Node
-	Sandboxes int64
-}
-
-func (q *Queries) NodeLoads(ctx context.Context) ([]NodeLoadsRow, error) {
-	rows, err := q.db.Query(ctx, nodeLoads)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var items []NodeLoadsRow
-	for rows.Next() {
-		var i NodeLoadsRow
-		if err := rows.Scan(&i.NodeID, &i.Sandboxes); err != nil {
-			return nil, err
-		}
-		items = append(items, i)
-	}
-	if err := rows.Err(); err != nil {
-		return nil, err
-	}
-	return items, nil
-}
-
 const recentCreates = `-- name: RecentCreates :many
 SELECT (extract(epoch FROM o.ended_at - o.created_at) * 1000000)::bigint AS micros
 FROM (SELECT id FROM sandboxes WHERE created_at > now() - make_interval(secs => $1::float8) AND NOT labels ? $2::text
