@@ -17,7 +17,7 @@ func (s *server) nodeRoutes() {
 	s.operator("GET /nodes", s.listNodes)
 	s.operator("GET /nodes/{node}", s.showNode)
 	s.operator("POST /nodes/{node}/cordon", s.intend(nodes.Cordoned, "The node gets no new sandboxes."))
-	s.operator("POST /nodes/{node}/drain", s.intend(nodes.Draining, "The node's sandboxes are being moved to others."))
+	s.operator("POST /nodes/{node}/drain", s.intend(nodes.Draining, "The drain has begun."))
 	s.operator("POST /nodes/{node}/uncordon", s.intend(nodes.Open, "The node is open to new sandboxes."))
 }
 
@@ -54,11 +54,15 @@ func nodeRow(n nodes.Node, sandboxes int) web.NodeRow {
 	gauge := func(label string, reserved, all int64) web.Gauge {
 		return web.Gauge{Label: label, Used: float64(reserved), Limit: float64(all), Text: mebibytes(reserved) + " of " + mebibytes(all)}
 	}
-	return web.NodeRow{
+	row := web.NodeRow{
 		ID: string(n.ID), Address: n.Address, Condition: n.Condition(), DiskLow: n.DiskLow, Labels: labelTexts(n.Labels),
-		Seen: web.Span(max(n.Silence, 0).Round(time.Second)) + " ago", Sandboxes: sandboxes, Pooled: n.Pooled,
+		Seen: time.Now().Add(-max(n.Silence, 0)), Sandboxes: sandboxes,
 		Memory: gauge("Memory", n.ReservedMemoryMiB, n.MemoryMiB), Disk: gauge("Disk", n.ReservedDiskMiB, n.DiskMiB),
 	}
+	if n.Live() {
+		row.Pooled = n.Pooled
+	}
+	return row
 }
 
 func (s *server) nodeOf(v *visit) (nodes.Node, error) {

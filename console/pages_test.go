@@ -465,7 +465,7 @@ func testOperator(v *visitor) {
 
 func governNode(v *visitor) {
 	node := v.hadNode(-time.Hour, 0)
-	defer v.sql("DELETE FROM nodes WHERE id = $1", node) // other cases count on there being no live one
+	defer v.sql("UPDATE nodes SET seen_at = now() - interval '1 hour' WHERE id = $1", node) // other cases count on there being no live one
 	v.sql(`UPDATE nodes SET labels = '{"region": "<i>eu"}', disk_low = true WHERE id = $1`, node)
 	page := "/console/operator/nodes/" + node
 	v.get("/console/operator/nodes").says(200, node+" region=<i>eu ready disk low", "Ready nodes 1")

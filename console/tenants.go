@@ -90,7 +90,10 @@ func (s *server) showTenant(v *visit) error {
 		Form:  v.formNamed("limits"), Refusal: v.refusal(),
 	}
 	for _, limit := range quota.AllLimits() {
-		row := web.LimitRow{Name: string(limit), OfPlan: status.Plan.Limits.Text(limit)}
+		row := web.LimitRow{Name: string(limit), OfPlan: "unlimited", Default: status.Plan.Limits.Text(limit)}
+		if most := status.Plan.Limits.Of(limit); most != quota.Unlimited {
+			row.OfPlan = web.Count(most)
+		}
 		if used, counted := status.Used[limit]; counted {
 			row.Used = web.Count(used)
 		}

@@ -91,7 +91,7 @@ func OverviewPage(o Overview) templ.Component {
 						return templ_7745c5c3_Err
 					}
 				}
-				templ_7745c5c3_Err = Stat("Spend this month", o.Spend, o.Budget).Render(ctx, templ_7745c5c3_Buffer)
+				templ_7745c5c3_Err = Stat("Spend this period", o.Spend, o.Budget).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}
