@@ -7,7 +7,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/cdp"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
 )
 
 const (
@@ -145,7 +148,20 @@ func (tab *Tab) Fill(pairs ...string) {
 // Type presses keys in whatever has the focus. "\r" is Enter.
 func (tab *Tab) Type(keys string) {
 	tab.t.Helper()
-	tab.Do(chromedp.KeyEvent(keys))
+	tab.Do(chromedp.Func(func(ctx context.Context, target *chromedp.Target) error {
+		for _, letter := range keys {
+			// The text goes with the press, as from a keyboard. As an event of its own, it would come even after preventDefault.
+			events := kb.Encode(letter)
+			press, release := *events[0], *events[len(events)-1]
+			press.Text = string(letter)
+			for _, event := range []input.DispatchKeyEventParams{press, release} {
+				if _, err := cdp.Call(ctx, target, input.DispatchKeyEvent, event); err != nil {
+					return err
+				}
+			}
+		}
+		return nil
+	}))
 }
 
 func quote(text string) string {

@@ -60,15 +60,19 @@ screen.attachCustomKeyEventHandler((event) => !(event.key === "Tab" && event.shi
 let socket;
 /** @type {number | undefined} */
 let retry;
-/** Whether old output is being drawn again. The terminal's answers to the queries in it are not for the shell. */
-let replaying = false;
+
+/**
+ * Reports whether old output is being drawn again. The terminal's answers to the queries in it are not for the shell.
+ * @returns {boolean}
+ */
+const replaying = () => host.ariaBusy === "true";
 
 /**
  * @param {Uint8Array} bytes
  * @returns {void}
  */
 function type(bytes) {
-  if (socket?.readyState !== WebSocket.OPEN || replaying) return;
+  if (socket?.readyState !== WebSocket.OPEN || replaying()) return;
   for (let at = 0; at < bytes.length; at += MAX_INPUT_BYTES) socket.send(bytes.subarray(at, at + MAX_INPUT_BYTES));
 }
 
@@ -111,7 +115,7 @@ function attach(process, offset, old, failures) {
   /** @type {(bytes: number) => () => void} */
   const advance = (bytes) => {
     const through = (offset += bytes);
-    return () => (replaying &&= through < old);
+    return () => (host.ariaBusy = `${replaying() && through < old}`);
   };
   socket.onmessage = ({ data }) => {
     if (data instanceof ArrayBuffer) {
@@ -166,7 +170,7 @@ async function open(process) {
   /** @type {{process: string, written: number}} */
   const shell = await reply.json();
   sessionStorage.setItem(url, shell.process);
-  replaying = shell.written > 0;
+  host.ariaBusy = `${shell.written > 0}`;
   screen.reset();
   screen.focus();
   attach(shell.process, 0, shell.written, 0);
