@@ -11,11 +11,10 @@ import (
 	"paddock/tenants/billing/internal/queries"
 	"paddock/tenants/billing/stripeapi"
 	"paddock/tenants/id"
-	"paddock/tenants/quota"
 	"paddock/tenants/usage"
 )
 
-// lastCall is how long after its end a period is still searched for late usage. The last two always are.
+// lastCall is how long after a subscription's end its tenant is still looked at every SendPeriod, for late usage.
 const lastCall = 35 * 24 * time.Hour
 
 // period is a stretch of time that a subscription pays for.
@@ -63,14 +62,14 @@ func countedIn(periods []period) amounts {
 
 // followPeriod ends the last period if its subscription has left it, and opens the present one. Each
 // starts no earlier than the last one's end, and that is never before what was counted, so no row is owed twice.
-func (t *turn) followPeriod(ctx context.Context, q *queries.Queries, sub stripeapi.Subscription, plan quota.Plan) error {
+func (t *turn) followPeriod(ctx context.Context, q *queries.Queries, sub stripeapi.Subscription) error {
 	periods, err := t.periods(ctx, q)
 	if err != nil {
 		return err
 	}
 	next := period{queries.BillingPeriod{
 		TenantID: t.account.TenantID, N: int32(len(periods)), StartsAt: sub.Started, EndsAt: sub.PeriodEnd, //nolint:gosec // one a month
-		SubscriptionID: sub.ID, CpuUsed: plan.CPU == quota.CPUUsed,
+		SubscriptionID: sub.ID, CpuUsed: sub.Terms.CPUUsed,
 	}, amounts{}}
 	if len(periods) > 0 {
 		last := periods[len(periods)-1]
@@ -99,10 +98,7 @@ func (t *turn) cut(ctx context.Context) error {
 			return err
 		}
 		total := countedIn(periods)
-		for i, p := range periods {
-			if i < len(periods)-2 && t.now().Sub(p.EndsAt) > lastCall {
-				continue
-			}
+		for _, p := range periods { // a worker that was long cut off may add to any
 			if err := p.cut(ctx, tx, total); err != nil {
 				return err
 			}

@@ -41,6 +41,7 @@ type Paddock struct {
 	Database string
 
 	config Config
+	url    string // the server's
 	undo   Undo
 	db     *db.DB
 	nodes  *nodes.Registry
@@ -147,11 +148,12 @@ func (p *Paddock) startServer(ctx context.Context) error {
 		return err
 	}
 	p.undo.Add(server.Close)
-	p.config.Roles.Worker.Server = server.RPCAddress.String()
+	p.config.Roles.Worker.Servers = []string{server.RPCAddress.String()}
 	_, key, err := directory.New(p.db).Create(ctx, "bench", tenants.Enterprise)
 	if err != nil {
 		return err
 	}
-	p.Client, err = client.New("http://"+server.Address.String(), key.Secret.Reveal(), client.WithoutRetries())
+	p.url = "http://" + server.Address.String()
+	p.Client, err = client.New(p.url, key.Secret.Reveal(), client.WithoutRetries())
 	return err
 }
