@@ -131,11 +131,9 @@ func (t *txn) reserve(build id.Build, target Target) error {
 		return err
 	}
 	has, err := t.q.Counts(t.ctx, target.Name)
-	switch err := cmp.Or(err, terms.CheckSize(size.VCPUs, size.MemoryMiB, size.DiskMiB)); {
+	switch err := cmp.Or(err, terms.CheckSize(size.VCPUs, size.MemoryMiB, size.DiskMiB), terms.CheckBuilds()); {
 	case err != nil:
 		return err
-	case terms.Limits.Of(quota.Builds) == 0:
-		return fault.New(fault.Forbidden, quota.CodeExceeded, "your limit %s is 0 (plan %s); ask for a larger plan", quota.Builds, terms.Plan.Name)
 	case has.OtherTemplates >= MaxTemplates:
 		return fault.New(fault.Conflict, "too_many_templates", "a tenant can have %d templates; delete one first", MaxTemplates)
 	case has.OpenBuilds >= MaxOpenBuilds:

@@ -12,11 +12,13 @@ import (
 	"paddock/tenants/quota/internal/queries"
 )
 
+// The codes of a refusal for a limit, and for a limit on a rate.
 const (
-	// CodeExceeded is the code of a refusal for a limit, and CodeRate for a limit on a rate.
 	CodeExceeded = "quota_exceeded"
 	CodeRate     = "rate_limited"
+)
 
+const (
 	// roomWait is the wait to suggest until a sandbox may have ended.
 	roomWait = 5 * time.Second
 	askMore  = "ask for a larger plan"
@@ -89,6 +91,14 @@ func (t Terms) CheckSize(vcpus, memoryMiB, diskMiB int) error {
 		return t.final(limit, "this asks for %d; choose a smaller size, or "+askMore, int64(asked))
 	}
 	return cmp.Or(check(SandboxVCPUs, vcpus), check(SandboxMemoryMiB, memoryMiB), check(SandboxDiskMiB, diskMiB))
+}
+
+// CheckBuilds refuses a build that would queue for ever.
+func (t Terms) CheckBuilds() error {
+	if t.Limits.Of(Builds) == 0 {
+		return t.final(Builds, "no build can run; "+askMore)
+	}
+	return nil
 }
 
 func (t Terms) checkRoom(limit Limit, used, more int64) error {
