@@ -40,7 +40,11 @@ func (s *Service) move(ctx context.Context, tenant id.Tenant, sandbox id.Sandbox
 		} else if sb.held.Node != from || !sb.State.inMemory() || nodes.Intent(node.Intent) != nodes.Draining {
 			return errNotDue
 		}
-		if err := nodes.Probe(ctx, t.tx, nodes.Need{Size: sb.Size, Count: 1, Compat: node.Compat, HostKernel: node.HostKernel}); err != nil {
+		compat, err := t.q.RunningCompat(ctx, queries.RunningCompatParams{Node: from, Snapshot: string(sb.snapshot)})
+		if err != nil {
+			return err
+		}
+		if err := nodes.Probe(ctx, t.tx, nodes.Need{Size: sb.Size, Count: 1, Compat: compat, HostKernel: node.HostKernel}); err != nil {
 			return err
 		}
 		return planSuspend(t, sb, op)
@@ -69,7 +73,7 @@ func (t *txn) continueMove(sb *Sandbox, suspend *Operation) (*job, error) {
 	need.Size, need.Count = sb.Size, 1
 	var placement nodes.Placement
 	if err = t.lockQuota(sb); err == nil {
-		placement, err = nodes.Place(t.ctx, t.tx, need)
+		placement, err = t.service.nodes.Place(t.ctx, t.tx, need)
 	}
 	if _, refused := errors.AsType[*fault.Error](err); refused {
 		return nil, nil

@@ -14,7 +14,7 @@ SELECT seen_at, (lost_at < now() - make_interval(secs => sqlc.arg(sever_seconds)
 INSERT INTO strays (node_id, sandbox_id, seq) VALUES ($1, $2, $3);
 
 -- name: Strays :many
-SELECT * FROM strays WHERE node_id = $1;
+SELECT node_id, sandbox_id, seq FROM strays WHERE node_id = $1;
 
 -- name: DeleteStray :exec
 DELETE FROM strays WHERE node_id = $1 AND sandbox_id = $2 AND seq = $3;
@@ -63,3 +63,8 @@ UPDATE service_clock SET restoring_since = NULL, healthy_since = now() WHERE res
 
 -- name: DiscardUnknown :exec
 UPDATE nodes SET discard_unknown = true WHERE revoked_at IS NULL;
+
+-- name: RunningCompat :one
+-- A VM that came from an older VMM's snapshot runs under that VMM.
+SELECT coalesce((SELECT s.compat FROM snapshots s WHERE s.id = @snapshot::text AND s.compat = ANY (n.older_compats)), n.compat)::text
+FROM nodes n WHERE n.id = @node;

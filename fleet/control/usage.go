@@ -8,7 +8,6 @@ import (
 	"connectrpc.com/connect"
 
 	"paddock/fleet/workerpb"
-	"paddock/secrets/ca"
 	"paddock/tenants/db"
 	"paddock/tenants/id"
 	"paddock/tenants/usage"
@@ -20,22 +19,18 @@ type Usage struct {
 	Now func() time.Time
 }
 
-// Handler returns the service's path and handler, for a listener with ca's AcceptNodes.
+// Handler returns the service's path and handler, to stand behind a Gate.
 func (u Usage) Handler() (string, http.Handler) {
-	path, handler := workerpb.NewUsageServiceHandler(u, connect.WithReadMaxBytes(workerpb.MaxMessageBytes))
-	return path, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		node, known := ca.PeerNode(r.TLS)
-		if !known {
-			http.Error(w, "a worker's certificate is needed", http.StatusUnauthorized)
-			return
-		}
-		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), nodeKey{}, node)))
-	})
+	return withCaller(workerpb.NewUsageServiceHandler(u, connect.WithReadMaxBytes(workerpb.MaxMessageBytes)))
 }
 
 // ReportUsage implements workerpb.UsageServiceHandler.
 func (u Usage) ReportUsage(ctx context.Context, request *workerpb.ReportUsageRequest) (*workerpb.ReportUsageResponse, error) {
-	return &workerpb.ReportUsageResponse{}, u.Record(ctx, caller(ctx), request)
+	if err := u.Record(ctx, caller(ctx), request); err != nil {
+		return nil, err
+	}
+	period, _ := usage.ReportPeriod(ctx, u.DB) // without one, the worker keeps its own
+	return &workerpb.ReportUsageResponse{PeriodMillis: period.Milliseconds()}, nil
 }
 
 // Record puts a node's report in the ledger.

@@ -36,4 +36,6 @@ type Node struct {
 	RevokedAt         *time.Time
 	DiscardUnknown    bool
 	CacheDigest       []byte
+	OlderCompats      []string
+	GrowingPools      []string
 }
