@@ -68,9 +68,3 @@ type Sandbox struct {
 	Egress            []byte
 	EgressChanges     int64
 }
-
-type Stray struct {
-	NodeID    id.Node
-	SandboxID id.Sandbox
-	Seq       int64
-}

@@ -312,15 +312,21 @@ const strays = `-- name: Strays :many
 SELECT node_id, sandbox_id, seq FROM strays WHERE node_id = $1
 `
 
-func (q *Queries) Strays(ctx context.Context, nodeID id.Node) ([]Stray, error) {
+type StraysRow struct {
+	NodeID    id.Node
+	SandboxID id.Sandbox
+	Seq       int64
+}
+
+func (q *Queries) Strays(ctx context.Context, nodeID id.Node) ([]StraysRow, error) {
 	rows, err := q.db.Query(ctx, strays, nodeID)
 	if err != nil {
 		return nil, err
 	}
 	defer rows.Close()
-	var items []Stray
+	var items []StraysRow
 	for rows.Next() {
-		var i Stray
+		var i StraysRow
 		if err := rows.Scan(&i.NodeID, &i.SandboxID, &i.Seq); err != nil {
 			return nil, err
 		}
