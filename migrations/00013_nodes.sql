@@ -33,10 +33,10 @@ CREATE TABLE strays (
     node_id    text NOT NULL REFERENCES nodes ON DELETE CASCADE,
     sandbox_id text NOT NULL,
     seq        bigint NOT NULL,
+    tenant_id  text NOT NULL DEFAULT current_setting('paddock.tenant'),
     PRIMARY KEY (node_id, sandbox_id, seq)
 );
-GRANT INSERT ON strays TO paddock_tenant;
-GRANT SELECT, INSERT, DELETE ON strays TO paddock_system;
+CALL protect_table('strays', 'INSERT');
 
 CREATE TABLE residencies (
     tenant_id   text PRIMARY KEY REFERENCES tenants,
