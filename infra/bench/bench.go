@@ -59,6 +59,7 @@ var measures = []measure{
 	{"egress", (*lab).findNginx, egressRates},
 	{"egress-rules", nil, egressRules},
 	{"egress-memory", nil, egressMemory},
+	{"console-list", nil, consoleList},
 	{"fleet-rate", (*lab).findPgbench, fleetRate},
 	{"fleet-scale", nil, fleetScale},
 	{"fleet-fairness", nil, fleetFairness},
