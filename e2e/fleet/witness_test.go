@@ -141,12 +141,12 @@ func (w *witness) start(t *testing.T, script string) string {
 	return stack.Must(w.api.Start(t.Context(), w.id, wire.StartProcess{Command: script}))(t).ID
 }
 
-// serveSite has the sandbox answer every request with its file "rounds".
+// serveSite has the sandbox answer every request with its file "rounds", on every address, as the released agent needs.
 func (w *witness) serveSite(t *testing.T) {
 	t.Helper()
 	site := w.start(t, fmt.Sprintf(`exec python3 -uSc '
 import socket
-server = socket.create_server(("127.0.0.1", %d))
+server = socket.create_server(("", %d))
 print("listening")
 while True:
     with server.accept()[0] as conn:
