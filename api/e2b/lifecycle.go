@@ -73,7 +73,7 @@ func (f *front) pause(c *call) (reply, error) {
 }
 
 func (f *front) kill(c *call) (reply, error) {
-	if _, err := decode[struct{}](c); err != nil {
+	if err := c.noFields(); err != nil {
 		return reply{}, err
 	}
 	op, err := f.Fleet.DeleteOnce(c.ctx, c.caller, c.sandbox())

@@ -130,6 +130,11 @@ func decode[T any](c *call) (body T, err error) {
 	return body, unsupported("the field "+quote(field), "")
 }
 
+func (c *call) noFields() error {
+	_, err := decode[struct{}](c)
+	return err
+}
+
 // quote makes a client's text fit for a message.
 func quote(text string) string { return strconv.Quote(text[:min(len(text), 80)]) }
 

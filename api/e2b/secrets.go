@@ -108,5 +108,8 @@ func (f *front) listSecrets(c *call) (reply, error) {
 }
 
 func (f *front) deleteSecret(c *call) (reply, error) {
+	if err := c.noFields(); err != nil {
+		return reply{}, err
+	}
 	return noContent, f.Outbound.DeleteSecret(c.ctx, c.caller, c.secretName(), values.Scope{})
 }

@@ -122,6 +122,9 @@ func (f *front) findAlias(c *call) (reply, error) {
 }
 
 func (f *front) deleteTemplate(c *call) (reply, error) {
+	if err := c.noFields(); err != nil {
+		return reply{}, err
+	}
 	ref := c.path("template")
 	if checkpointID(ref).Valid() {
 		return noContent, f.deleteSnapshots(c, ref)
