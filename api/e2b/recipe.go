@@ -48,7 +48,7 @@ type step struct {
 }
 
 func (r recipeRequest) recipe() (recipe builds.Recipe, err error) {
-	recipe = builds.Recipe{Image: r.Image, Template: nativeRef(r.Template), Start: r.Start, Ready: r.Ready, NoCache: r.Force}
+	recipe = builds.Recipe{Image: r.Image, Template: nativeRef(r.Template), User: buildUser, Start: r.Start, Ready: r.Ready, NoCache: r.Force}
 	if stock, ok := stockImages[strings.TrimSuffix(r.Image, ":latest")]; r.Template == "" && (ok || strings.HasPrefix(r.Image, templates.Prefix)) {
 		recipe.Image, recipe.Template = "", cmp.Or(stock, r.Image)
 	}
