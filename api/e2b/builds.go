@@ -3,10 +3,14 @@ package e2b
 import (
 	"cmp"
 	"net/http"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
+	"paddock/api/e2b/envd"
 	"paddock/fleet/builds"
+	"paddock/fleet/templates"
 	"paddock/tenants/fault"
 	"paddock/tenants/id"
 	"paddock/vm"
@@ -141,4 +145,39 @@ func (f *front) buildStatus(c *call) (reply, error) {
 		status.Reason = &buildReason{Message: "the build was cancelled"}
 	}
 	return answer(http.StatusOK, status)
+}
+
+type listedBuild struct {
+	templateBuild
+	Tags       []string   `json:"tags"`
+	FinishedAt *time.Time `json:"finishedAt,omitzero"`
+}
+
+func newListedBuild(b builds.Build) listedBuild {
+	return listedBuild{templateBuild{
+		Build: buildUUID(b.ID), Status: buildStates[b.State], CPUs: b.Size.VCPUs, MemoryMiB: b.Size.MemoryMiB, DiskMiB: b.Size.DiskMiB,
+		Version: envd.Version, CreatedAt: b.CreatedAt.UTC(), UpdatedAt: or(b.EndedAt, or(b.StartedAt, b.CreatedAt)).UTC(),
+	}, append([]string{}, b.Tags...), b.EndedAt}
+}
+
+// listBuilds filters each page after it is cut, so one may be short, or empty, and not be the last.
+func (f *front) listBuilds(c *call) (reply, error) {
+	page, err := c.page()
+	if err != nil {
+		return reply{}, err
+	}
+	found, err := f.Builds.Builds(c.ctx, c.caller, c.path("template"), page)
+	if err != nil {
+		return reply{}, err
+	} else if len(found.Items) == 0 && page.Cursor == "" {
+		return reply{}, templates.ErrMissing(c.path("template"))
+	}
+	selects := func(param string, has ...string) bool {
+		wanted := c.query.Get(param)
+		return wanted == "" || slices.ContainsFunc(strings.Split(wanted, ","), func(one string) bool { return slices.Contains(has, one) })
+	}
+	found.Items = slices.DeleteFunc(found.Items, func(b builds.Build) bool {
+		return !selects("statuses", buildStates[b.State]) || !selects("tags", b.Tags...)
+	})
+	return answerPage(found, newListedBuild)
 }

@@ -92,6 +92,8 @@ func (f *front) routes() []route {
 		{"POST /v2/templates/{template}/builds/{build}", nil, f.startBuild},
 		{"GET /templates/{template}/builds/{build}/status", []string{"logsOffset", "limit"}, f.buildStatus},
 		{"GET /templates", []string{"teamID"}, f.listTemplates},
+		{"GET /v2/templates", []string{"teamID", "limit", "nextToken"}, f.pageTemplates},
+		{"GET /templates/{template}/builds", []string{"statuses", "tags", "limit", "nextToken"}, f.listBuilds},
 		{"GET /v2/templates/{template}", nil, f.getTemplate},
 		{"GET /templates/aliases/{template}", nil, f.findAlias},
 		{"DELETE /templates/{template}", nil, f.deleteTemplate},

@@ -3,6 +3,7 @@ package e2b
 import (
 	"cmp"
 	"net/http"
+	"slices"
 	"time"
 
 	"paddock/api/e2b/envd"
@@ -23,7 +24,6 @@ func newNames(template id.Template, name string, public bool) templateNames {
 	return templateNames{template, []string{name}, []string{name}, public}
 }
 
-// templateBuild is the build that a template's name selects.
 type templateBuild struct {
 	Build     string    `json:"buildID"`
 	Status    string    `json:"status"`
@@ -71,22 +71,33 @@ func (f *front) listTemplates(c *call) (reply, error) {
 		if err != nil {
 			return reply{}, err
 		}
-		for _, t := range found.Items {
-			if !t.Platform {
-				all = append(all, newTemplate(t))
-			}
-		}
+		all = append(all, convertAll(slices.DeleteFunc(found.Items, isPlatform), newTemplate)...)
 		if page.Cursor = found.Next; page.Cursor == "" {
 			return answer(http.StatusOK, all)
 		}
 	}
 }
 
+func isPlatform(t builds.Template) bool { return t.Platform }
+
+func (f *front) pageTemplates(c *call) (reply, error) {
+	page, err := c.page()
+	if err := cmp.Or(err, c.checkTeam(c.query.Get("teamID"))); err != nil {
+		return reply{}, err
+	}
+	found, err := f.Builds.Templates(c.ctx, c.caller, page)
+	if err != nil {
+		return reply{}, err
+	}
+	found.Items = slices.DeleteFunc(found.Items, isPlatform)
+	return answerPage(found, newTemplate)
+}
+
 // template returns what the path names. A name alone also finds a template that has no default tag.
 func (f *front) template(c *call) (builds.Template, error) {
 	ref := nativeRef(c.path("template"))
 	t, err := f.Builds.Template(c.ctx, c.caller, ref)
-	if !fault.Is(err, fault.NotFound) {
+	if !fault.Is(err, fault.NotFound) || c.caller.Subject != "" { // such a key cannot read builds
 		return t, err
 	}
 	attempts, _ := f.Builds.Builds(c.ctx, c.caller, ref, tenants.PageRequest{Limit: tenants.MaxPageSize}) // the first error stands

@@ -29,7 +29,7 @@ type routeCase struct {
 	call, body string
 	scope      tenants.Scope
 	reach      reach
-	shared     bool   // every subject may read it, since it is the tenant's
+	shared     bool   // it is the tenant's, and every subject may read it unless it is a build
 	shows      string // text in the owner's reply
 }
 
@@ -67,6 +67,8 @@ func routeCases() []routeCase {
 		{call: "DELETE /secrets/{secret}", scope: secrets},
 
 		{call: "GET /templates", scope: read, reach: ownList, shared: true, shows: "{template}"},
+		{call: "GET /v2/templates", scope: read, reach: ownList, shared: true, shows: "{template}"},
+		{call: "GET /templates/{template}/builds", scope: read, shared: true, shows: "{build}"},
 		{call: "GET /v2/templates/{template}", scope: read, shared: true, shows: "defaultBuild"},
 		{call: "GET /templates/aliases/{alias}", scope: read, shared: true, shows: "{template}"},
 		{call: "GET /templates/{template}/tags", scope: read, shared: true, shows: "default"},
@@ -157,7 +159,7 @@ func (k *walk) step(t *testing.T, c routeCase) {
 		wantFailure(t, what, send(t, k.owner.As(key), k.present, c.call, c.body), http.StatusUnauthorized, "")
 	}
 	k.asOther(t, c, k.stranger)
-	if !c.shared {
+	if !c.shared || strings.Contains(c.call, "/builds") {
 		k.asOther(t, c, k.sibling)
 	}
 	var scopes []string
@@ -182,7 +184,7 @@ func (k *walk) step(t *testing.T, c routeCase) {
 func (k *walk) asOther(t *testing.T, c routeCase, as *stack.Tenant) {
 	reply := send(t, as, k.present, c.call, c.body)
 	switch {
-	case as == k.sibling && (c.reach == ownName || c.scope == tenants.TemplatesWrite):
+	case as == k.sibling && (c.reach == ownName || c.shared || c.scope == tenants.TemplatesWrite):
 		wantFailure(t, "another subject", reply, http.StatusForbidden, "subject")
 	case c.reach == byID:
 		wantFailure(t, "another caller", reply, http.StatusNotFound, "")

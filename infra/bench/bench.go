@@ -49,6 +49,7 @@ var measures = []measure{
 	{"create-pooled", (*lab).findRunc, createPooled},
 	{"create-cold", nil, createCold},
 	{"exec", (*lab).findRunc, execOverhead},
+	{"e2b", nil, e2bCreate},
 	{"suspend", nil, secondSuspend},
 	{"wake", nil, wake},
 	{"fork", nil, forkFresh},

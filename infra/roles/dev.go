@@ -73,7 +73,7 @@ type Dev struct {
 
 // StartDev returns once a sandbox can be created. ctx bounds only the start.
 func StartDev(ctx context.Context, o DevOptions) (_ *Dev, err error) {
-	o.Worker.Network = o.Server.Network
+	o.Worker.Network, o.Server.Previews.Local = o.Server.Network, true
 	if err := cmp.Or(o.Server.check(), o.Worker.check()); err != nil {
 		return nil, err
 	}

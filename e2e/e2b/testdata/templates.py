@@ -31,3 +31,8 @@ sandbox.kill()
 
 with raises(BuildException, "7"):
     Template.build(steps().run_cmd("exit 7"), name, cpu_count=1, memory_mb=512)
+
+if hasattr(Template, "list_builds"):
+    equal([t.template_id for t in Template.list().next_items()], [built.template_id])
+    equal([b.build_id for b in Template.list_builds(name, statuses=["ready"]).next_items()], [built.build_id])
+    equal(Template.get_info(name).template_id, built.template_id)

@@ -34,7 +34,8 @@ type Config struct {
 // Paddock is a PostgreSQL, a server and a worker, with one tenant.
 type Paddock struct {
 	// Client makes each request once, and so sends no Idempotency-Key.
-	Client *client.Client
+	Client      *client.Client
+	URL, APIKey string // the client's
 	// Bare is the driver with no platform above it, on the worker's file system.
 	Bare *Bare
 	// Database gives PostgreSQL's version and its settings for durability.
@@ -152,6 +153,7 @@ func (p *Paddock) startServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.Client, err = client.New("http://"+server.Address.String(), key.Secret.Reveal(), client.WithoutRetries())
+	p.URL, p.APIKey = "http://"+server.Address.String(), key.Secret.Reveal()
+	p.Client, err = client.New(p.URL, p.APIKey, client.WithoutRetries())
 	return err
 }
