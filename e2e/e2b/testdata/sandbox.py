@@ -5,7 +5,7 @@ import inspect
 import uuid
 
 import httpx
-from common import equal, eventually, raises
+from common import equal, raises
 from e2b import AsyncSandbox, CommandExitException, NotFoundException, PtySize, Sandbox, SandboxQuery, SandboxState
 
 
@@ -43,7 +43,7 @@ async def files(sandbox):
         next_event = lambda: asyncio.wait_for(events.get(), 120)
     else:
         watch = sandbox.files.watch_dir("watched")
-        next_event = lambda: eventually(watch.get_new_events)[0]
+        next_event = lambda: watch.get_new_events()[0]
     await done(sandbox.files.write("watched/naïve file", b"\x00\xff"))
     equal((await done(next_event())).name, "naïve file")
     await done(watch.stop())

@@ -39,6 +39,7 @@ type watch struct {
 	entries   bool
 	send      func(*guestpb.WatchEvent) error
 	notifier  *fsnotify.Watcher
+	barrier   *barrier // only if the watch is polled
 	folders   map[string]struct{}
 	uploaded  guestpb.Upload // the last event moved an upload's temporary file
 }
@@ -46,6 +47,10 @@ type watch struct {
 // Watch sends the changes in a folder, until ctx ends, send fails or the folder
 // is removed or moved. A slow send makes the kernel's queue overflow, which is reported.
 func (s *Service) Watch(ctx context.Context, req *guestpb.WatchRequest, send func(*guestpb.WatchEvent) error) error {
+	return s.watch(ctx, req, nil, send)
+}
+
+func (s *Service) watch(ctx context.Context, req *guestpb.WatchRequest, b *barrier, send func(*guestpb.WatchEvent) error) error {
 	t, err := s.target(req.GetPath(), req)
 	if err != nil {
 		return err
@@ -62,7 +67,12 @@ func (s *Service) Watch(ctx context.Context, req *guestpb.WatchRequest, send fun
 		return explain(err, "watch", t.path)
 	}
 	defer notifier.Close()
-	w := &watch{target: t, recursive: req.GetRecursive(), entries: req.GetWithEntries(), send: send, notifier: notifier, folders: map[string]struct{}{}}
+	if b != nil {
+		if err := notifier.Add(b.path); err != nil {
+			return explain(err, "watch", t.path)
+		}
+	}
+	w := &watch{target: t, recursive: req.GetRecursive(), entries: req.GetWithEntries(), send: send, notifier: notifier, barrier: b, folders: map[string]struct{}{}}
 	if err := t.act("watch", func() error { return w.add(t.path, false) }); err != nil {
 		return err
 	}
@@ -82,9 +92,12 @@ func (w *watch) run(ctx context.Context) (err error) {
 		case problem := <-w.notifier.Errors:
 			if errors.Is(problem, fsnotify.ErrEventOverflow) {
 				err = w.recoverFromOverflow()
+				w.barrier.reach() // its event may be among the lost
 			}
 		case event := <-w.notifier.Events:
-			if err = w.handle(event); event.Name == w.path && event.Has(fsnotify.Remove|fsnotify.Rename) {
+			if w.barrier != nil && event.Name == w.barrier.path {
+				w.barrier.reach()
+			} else if err = w.handle(event); event.Name == w.path && event.Has(fsnotify.Remove|fsnotify.Rename) {
 				return err
 			}
 		}

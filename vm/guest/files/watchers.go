@@ -26,8 +26,9 @@ type watchers struct {
 }
 
 type watcher struct {
-	stop  context.CancelFunc
-	ended chan struct{}
+	stop    context.CancelFunc
+	ended   chan struct{}
+	barrier *barrier
 
 	// These are guarded by watchers.mu.
 	events  []*guestpb.WatchEvent
@@ -39,13 +40,18 @@ type watcher struct {
 
 // CreateWatcher starts a watch that outlives the call.
 func (s *Service) CreateWatcher(req *guestpb.WatchRequest) (*guestpb.Watcher, error) {
+	b, err := newBarrier()
+	if err != nil {
+		return nil, explain(err, "watch", req.GetPath())
+	}
 	ctx, stop := context.WithCancel(context.Background())
-	w := &watcher{stop: stop, ended: make(chan struct{}), polled: time.Now()}
+	w := &watcher{stop: stop, ended: make(chan struct{}), barrier: b, polled: time.Now()}
 	id, started := rand.Text(), make(chan error, 2)
 	go func() {
 		defer close(w.ended)
 		defer stop()
-		err := s.Watch(ctx, req, func(event *guestpb.WatchEvent) error {
+		defer b.file.Close()
+		err := s.watch(ctx, req, b, func(event *guestpb.WatchEvent) error {
 			if event.GetType() == guestpb.WatchEventType_WATCH_EVENT_TYPE_STARTED {
 				s.watchers.add(id, w)
 				started <- nil
@@ -116,15 +122,23 @@ func (all *watchers) remove(id string) bool {
 	return w != nil
 }
 
-// PollWatcher takes a watcher's events. After the last of a watch that failed, it gives that failure.
+func (all *watchers) find(id string) *watcher {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return all.byID[id]
+}
+
+// PollWatcher takes a watcher's events, with those of every change that was made before the call.
+// After the last of a watch that failed, it gives that failure.
 func (s *Service) PollWatcher(id string) (events []*guestpb.WatchEvent, err error) {
+	w := s.watchers.find(id)
+	if w == nil {
+		return nil, noSuchWatcher(id)
+	}
+	w.barrier.await(w.ended)
 	s.watchers.mu.Lock()
 	defer s.watchers.mu.Unlock()
-	w := s.watchers.byID[id]
-	switch {
-	case w == nil:
-		return nil, noSuchWatcher(id)
-	case len(w.events) == 0:
+	if len(w.events) == 0 {
 		err = w.failure
 	}
 	events, w.events, w.size, w.polled = w.events, nil, 0, time.Now()

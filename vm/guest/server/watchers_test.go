@@ -2,7 +2,10 @@ package server_test
 
 import (
 	"context"
+	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 	"testing"
 
 	"paddock/vm/guest/files"
@@ -47,4 +50,22 @@ func TestWatchersCountAsWatches(t *testing.T) {
 	_, err = f.PollWatcher(f.Ctx, watchers[0])
 	f.Refused(err, guestpb.Cause_CAUSE_NO_SUCH_WATCHER)
 	f.StartWatch(".", false)
+}
+
+func TestAPollHasEveryChangeMadeBeforeIt(t *testing.T) {
+	f := start(t)
+	watcher, err := f.CreateWatcher(f.Ctx, &guestpb.WatchRequest{Path: ".", Recursive: true, WithEntries: true})
+	f.Must(err)
+	t.Cleanup(func() { _, _ = f.RemoveWatcher(context.Background(), watcher) })
+	const rounds, each = 100, 10
+	for round := range rounds {
+		for i := range each {
+			f.Must(os.Mkdir(filepath.Join(f.host.Home, strconv.Itoa(round*each+i)), 0o755))
+		}
+		reply, err := f.PollWatcher(f.Ctx, watcher)
+		f.Must(err)
+		if got := len(reply.GetEvents()); got != each {
+			t.Fatalf("poll %d had %d events, want %d", round, got, each)
+		}
+	}
 }
