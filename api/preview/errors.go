@@ -9,6 +9,7 @@ import (
 
 	"paddock/fleet"
 	"paddock/tenants/fault"
+	"paddock/tenants/id"
 )
 
 var statusOf = map[fault.Kind]int{
@@ -31,13 +32,15 @@ type failure struct {
 	Code    int    `json:"code"`
 	Message string `json:"message"`
 	Reason  string `json:"reason"`
+
+	Sandbox id.Sandbox `json:"sandboxId,omitzero"`
 }
 
 // WriteError answers a request for a sandbox's port that failed: in plain text for a browser, and
 // otherwise in JSON. A sandbox that is gone or asleep is a 502 in the words that E2B's SDKs look for.
-func WriteError(w http.ResponseWriter, r *http.Request, err error) {
+func WriteError(w http.ResponseWriter, r *http.Request, sandbox id.Sandbox, err error) {
 	f := fault.From(err)
-	reply := failure{Code: statusOf[f.Kind], Message: f.Message, Reason: f.Code}
+	reply := failure{Code: statusOf[f.Kind], Message: f.Message, Reason: f.Code, Sandbox: sandbox}
 	if reply.Code == 0 {
 		reply.Code = http.StatusInternalServerError
 	}

@@ -51,6 +51,8 @@ equal(listed(order="asc"), [parent.sandbox_id, child.sandbox_id])
 equal(listed(query={"started_after": child.get_info().started_at, "template": "base"}), [child.sandbox_id])
 equal(listed(query={"template": "another"}), [])
 child.kill()
+gone = visit(child).json()
+equal((gone["code"], gone["message"], gone["sandboxId"]), (502, "The sandbox was not found", child.sandbox_id))
 
 # A timeout pauses it, and traffic resumes it.
 parent.set_timeout(0)
