@@ -47,9 +47,11 @@ CREATE TABLE past_placements (
     sandbox_id text NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     node_id    text NOT NULL,
     tenant_id  text NOT NULL,
+    -- The sandbox's seq when it last left, unless it had ended.
+    left_seq   bigint,
     PRIMARY KEY (sandbox_id, node_id)
 );
-CALL protect_table('past_placements', 'SELECT, INSERT');
+CALL protect_table('past_placements', 'SELECT, INSERT, UPDATE (left_seq)');
 
 -- +goose StatementBegin
 CREATE FUNCTION add_quota() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -79,7 +81,8 @@ BEGIN
         WHERE tenant_id = sb.tenant_id;
     END IF;
     IF TG_OP = 'UPDATE' AND OLD.node_id IS NOT NULL AND OLD.node_id IS DISTINCT FROM NEW.node_id THEN
-        INSERT INTO past_placements VALUES (OLD.id, OLD.node_id, OLD.tenant_id) ON CONFLICT DO NOTHING;
+        INSERT INTO past_placements VALUES (OLD.id, OLD.node_id, OLD.tenant_id, CASE WHEN NEW.ended_at IS NULL THEN NEW.seq END)
+        ON CONFLICT (sandbox_id, node_id) DO UPDATE SET left_seq = excluded.left_seq;
     END IF;
     RETURN NULL;
 END
@@ -140,7 +143,7 @@ END
 $$;
 -- +goose StatementEnd
 
--- What tenants pay storage for.
+-- What tenants keep in storage.
 CREATE VIEW kept_snapshots WITH (security_invoker = true) AS
     SELECT tenant_id, id || snapshot_id AS holder, snapshot_id, id AS sandbox_id, subject, template, (schedule->>'suspended_at')::timestamptz AS since
     FROM sandboxes WHERE state = 'suspended'
@@ -157,6 +160,12 @@ CREATE VIEW kept_snapshots WITH (security_invoker = true) AS
     GROUP BY kept.tenant_id, kept.template_id, kept.snapshot_id, t.name;
 GRANT SELECT ON kept_snapshots TO paddock_tenant, paddock_system;
 CREATE INDEX ON sandboxes (tenant_id) WHERE state = 'suspended';
+
+-- A tenant that is being deleted pays for no storage, however long that takes.
+CREATE VIEW billed_snapshots WITH (security_invoker = true) AS
+    SELECT k.* FROM kept_snapshots k
+    WHERE k.tenant_id NOT IN (SELECT q.tenant_id FROM quotas q WHERE q.holds <> '{}' AND 'closing' = ANY (q.holds));
+GRANT SELECT ON billed_snapshots TO paddock_system;
 
 -- A limit is the whole tenant's, so this looks past the transaction's subject.
 -- +goose StatementBegin

@@ -32,10 +32,13 @@ type Config struct {
 	StateDir string
 	Volume   *volume.Volume
 	Driver   vm.Driver
+	Older    []vm.Driver // see vm.Config
 	Limits   vm.Limits
 	Images   Images
 
 	Address string // where servers reach Handler
+	Labels  map[string]string
+	Version string
 	Control workerpb.ControlServiceClient
 	Usage   workerpb.UsageServiceClient
 	Bucket  *http.Client // for signed URLs
@@ -92,7 +95,7 @@ func Open(ctx context.Context, config Config) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	w.host, err = vm.Open(vm.Config{Dir: filepath.Join(config.Volume.Path(), "machines"), Driver: config.Driver, Limits: config.Limits, Log: w.log})
+	w.host, err = vm.Open(vm.Config{Dir: filepath.Join(config.Volume.Path(), "machines"), Driver: config.Driver, Older: config.Older, Limits: config.Limits, Log: w.log})
 	if err != nil {
 		return nil, err
 	}

@@ -21,8 +21,12 @@ const (
 	// traffic out. The worker counts from the sending, so its lease ends first.
 	Lease = 15 * time.Second
 
-	// ServerHost stands for the worker's own server in a signed URL.
+	// ServerHost stands for any of the worker's servers in a signed URL.
 	ServerHost = "paddock-server"
+	// ReadyPath is where a server answers 503 if a worker should use another.
+	ReadyPath = "/ready"
+	// LeavingHeader is on every answer of a server that is about to stop.
+	LeavingHeader = "Paddock-Leaving"
 
 	// JoinTokenSeparator ends the fingerprint of the root that a join token begins with.
 	JoinTokenSeparator = "@"
@@ -36,6 +40,8 @@ const (
 	// GonePrefix begins the code of every fault that says a sandbox's VM no
 	// longer exists. The rest of the code says why.
 	GonePrefix = "vm_"
+	// CodeVMLost is the one for a VM that went with its host, through no doing of its guest's.
+	CodeVMLost = GonePrefix + "lost"
 	// CodeSuperseded is the code of the fault for a call whose sequence number is old.
 	CodeSuperseded = "superseded"
 )

@@ -48,6 +48,7 @@ type measure struct {
 var measures = []measure{
 	{"create-pooled", (*lab).findRunc, createPooled},
 	{"create-cold", nil, createCold},
+	{"create-quota", nil, createQuota},
 	{"exec", (*lab).findRunc, execOverhead},
 	{"e2b", nil, e2bCreate},
 	{"suspend", nil, secondSuspend},
@@ -55,6 +56,7 @@ var measures = []measure{
 	{"fork", nil, forkFresh},
 	{"fork-aged", nil, forkAged},
 	{"suspend-memory", nil, suspendMemory},
+	{"usage-summary", nil, usageSummary},
 	{"egress", (*lab).findNginx, egressRates},
 	{"egress-rules", nil, egressRules},
 	{"egress-memory", nil, egressMemory},
