@@ -175,7 +175,7 @@ func (p *stepPlanner) resolve(name string) string {
 }
 
 func (p *stepPlanner) copy(step Step) (*dockerfile.Copy, error) {
-	c := &dockerfile.Copy{Sources: step.Sources, Dest: p.resolve(step.Path), Chown: step.Owner}
+	c := &dockerfile.Copy{Sources: step.Sources, Dest: p.resolve(step.Path), Chown: step.Owner, KeepLinks: true}
 	if p.userOwns {
 		c.Chown = cmp.Or(c.Chown, p.user)
 	}

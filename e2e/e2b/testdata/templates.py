@@ -9,10 +9,11 @@ from e2b import BuildException, Sandbox, Template, wait_for_file
 name = sys.argv[1]
 pathlib.Path("app").mkdir()
 pathlib.Path("app/data.txt").write_text("copied")
+pathlib.Path("app/dangling").symlink_to("absent")
 
 
 def steps():
-    return Template(file_context_path=".").from_base_image().copy("app", "app").set_envs({"COLOUR": "green"})
+    return Template(file_context_path=".").from_base_image().copy("app/*", "app").set_envs({"COLOUR": "green"})
 
 
 log = []
@@ -26,7 +27,7 @@ Template.remove_tags(name, "v1")
 equal(sorted((tag.tag, tag.build_id) for tag in Template.get_tags(built.template_id)), [("default", built.build_id), ("stable", built.build_id)])
 
 sandbox = Sandbox.create(f"{name}:{built.build_id}")
-equal(sandbox.commands.run("cat built /tmp/started").stdout, "green user copied\n")
+equal(sandbox.commands.run("cat built /tmp/started; readlink app/dangling").stdout, "green user copied\nabsent\n")
 sandbox.kill()
 
 with raises(BuildException, "7"):

@@ -67,6 +67,23 @@ func TestCopy(t *testing.T) {
 	}
 }
 
+func TestKeepLinks(t *testing.T) {
+	context := append(ocitest.Layer{ocitest.Symlink("dangling", "absent")}, sampleContext...).Tar(t)
+	opened, err := OpenContext(bytes.NewReader(context), int64(len(context)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for source, want := range map[string]string{"dang*": "absent", "dangling": "absent", "src/link": "/a.txt", "up": "../outside", "a.txt": ""} {
+		selection, err := opened.Select(Step{Copy: &Copy{Sources: []string{source}, Dest: "/in/", KeepLinks: true}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if entries := selection.Entries(true); len(entries) != 1 || entries[0].Link != want {
+			t.Errorf("%s gives %+v, not a link to %q", source, entries, want)
+		}
+	}
+}
+
 func TestTheHashFollowsWhatIsCopied(t *testing.T) {
 	hash := func(change func(*ocitest.Entry), others ...ocitest.Entry) string {
 		entry := ocitest.File("src/a", "one")

@@ -23,6 +23,8 @@ type Copy struct {
 	Chown   string  // user[:group], to look up in the guest; empty for root
 	Mode    *uint32 // of every file and folder, if set
 	Add     bool
+	// KeepLinks copies a source that is a symlink as one, wherever it leads. Docker follows it.
+	KeepLinks bool
 }
 
 // Inline is a heredoc that COPY writes as a file.

@@ -119,8 +119,17 @@ func (s *Selection) pick(c *Context) error {
 	return nil
 }
 
+func (s *Selection) find(c *Context, name string) (*node, error) {
+	if dir, last := path.Split(name); s.copy.KeepLinks {
+		if folder, _ := c.find(dir); folder != nil && folder.children[last] != nil {
+			return folder.children[last], nil
+		}
+	}
+	return c.find(name)
+}
+
 func (s *Selection) match(c *Context, source string) ([]string, error) {
-	if n, err := c.find(source); n != nil || err != nil || !strings.ContainsAny(source, "*?[") {
+	if n, err := s.find(c, source); n != nil || err != nil || !strings.ContainsAny(source, "*?[") {
 		return []string{source}, err
 	}
 	found := []string{"."}
@@ -153,7 +162,7 @@ func (s *Selection) match(c *Context, source string) ([]string, error) {
 
 func (s *Selection) take(c *Context, name string) error {
 	s.sources++
-	switch n, err := c.find(name); {
+	switch n, err := s.find(c, name); {
 	case err != nil:
 		return err
 	case n == nil:
