@@ -65,7 +65,8 @@ func (f *front) pause(c *call) (reply, error) {
 	if err == nil {
 		_, err = f.await(c, op)
 	}
-	if fault.Is(err, fault.Conflict) && op.ID != "" { // the SDKs take any 409 to mean that it was paused already
+	// The SDKs take any 409 to mean that it was paused already.
+	if fault.Is(err, fault.Conflict) && fault.From(err).Code != "sandbox_suspended" {
 		cause := fault.From(err)
 		err = fault.New(fault.Internal, cause.Code, "%s", cause.Message)
 	}

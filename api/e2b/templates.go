@@ -124,7 +124,8 @@ func (f *front) findAlias(c *call) (reply, error) {
 		t, err = builds.Template{ID: id.Template(checkpoint.ID), Name: checkpoint.Name}, snapshotErr
 	}
 	if fault.Is(err, fault.Forbidden) { // the SDKs take a 403 to mean that the name is another team's
-		err = fault.Invalidf("%s", fault.From(err).Message)
+		cause := fault.From(err)
+		err = fault.New(fault.Invalid, cause.Code, "%s", cause.Message)
 	}
 	if err != nil {
 		return reply{}, err

@@ -60,7 +60,7 @@ eventually(lambda: parent.get_info().state == SandboxState.PAUSED)
 name = metadata["run"]
 whole = parent.create_snapshot(name=name)
 parent.set_paused_retention(3600)
-assert parent.get_info().expires_at
+assert parent.get_info().paused_expires_at
 equal(visit(parent, parent.traffic_access_token).text, "masked:8000")
 equal(parent.get_info().state, SandboxState.RUNNING)
 disk = parent.create_snapshot(mode="filesystem")
