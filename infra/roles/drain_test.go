@@ -76,7 +76,7 @@ func TestWorkOutlastsMovesAndServers(t *testing.T) {
 	ctx, first := t.Context(), s.worker(nil)
 	tenant, key := s.tenant()
 	plain := s.client(0, key, client.WithoutRetries())
-	sandbox := s.create(plain, wire.CreateSandbox{})
+	sandbox := s.create(plain)
 	second := s.worker(nil)
 	gate := func(name string) gated { return gated(filepath.Join(host.Home, name)) }
 	follow := func(group *errgroup.Group, g gated, c *client.Client) {
@@ -142,7 +142,7 @@ func TestWorkOutlastsMovesAndServers(t *testing.T) {
 		exec.await(t)
 		follow(&work, resumed, balanced())
 		follow(&streams, stream, plain)
-		other := s.create(plain, wire.CreateSandbox{})
+		other := s.create(plain)
 		capturing, proceed := make(chan struct{}), make(chan struct{})
 		second.locked(func() { second.onCapture = func() { capturing <- struct{}{}; <-proceed } })
 		work.Go(func() error {
@@ -153,7 +153,8 @@ func TestWorkOutlastsMovesAndServers(t *testing.T) {
 
 		closing.Go(server.Close)
 		eventually(t, "/readyz fails", func() bool {
-			reply := must(http.Get("http://" + server.Address.String() + "/readyz"))
+			reply, err := http.Get("http://" + server.Address.String() + "/readyz")
+			check(err)
 			defer reply.Body.Close()
 			return reply.StatusCode == http.StatusServiceUnavailable
 		})

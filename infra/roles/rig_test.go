@@ -108,8 +108,8 @@ func (s *site) client(server int, key string, options ...client.Option) *client.
 	return c
 }
 
-func (s *site) create(c *client.Client, spec wire.CreateSandbox) string {
-	return *must(c.Create(s.t.Context(), spec)).SandboxID
+func (s *site) create(c *client.Client) string {
+	return *must(c.Create(s.t.Context(), wire.CreateSandbox{})).SandboxID
 }
 
 func (s *site) workerOptions() WorkerOptions {
@@ -211,7 +211,7 @@ func (w *stub) upload(ctx context.Context, target, parent *workerpb.SnapshotRef)
 	}
 	inherited, err := w.download(ctx, parent)
 	pack, packErr := put("pack", "memory")
-	reply.Packs = append(inherited, pack)
+	reply.Packs = append([]string{pack}, inherited...)
 	manifest, manifestErr := put("manifest", strings.Join(reply.Packs, " "))
 	reply.Manifest = manifest
 	return reply, cmp.Or(err, packErr, manifestErr)

@@ -37,7 +37,7 @@ func TestAWorkerGetsNothingOfASandboxElsewhere(t *testing.T) {
 	must(c.PutEgressProfile(ctx, "api", rules))
 	must(c.UpdateEgressSettings(ctx, wire.UpdateEgressSettings{DefaultProfile: "api"}))
 	home := s.worker(nil)
-	sandbox := s.create(c, wire.CreateSandbox{})
+	sandbox := s.create(c)
 	must(c.Suspend(ctx, sandbox))
 	must(c.Wake(ctx, sandbox, wire.Wake{}))
 	stranger := s.worker(nil)
@@ -156,7 +156,7 @@ func TestAPinnedTenantKeepsToItsNodesAndBucket(t *testing.T) {
 
 	shared := filepath.Join(s.options.Data, "bucket")
 	before := objects(shared)
-	sandboxes := []string{s.create(c, wire.CreateSandbox{}), s.create(c, wire.CreateSandbox{})}
+	sandboxes := []string{s.create(c), s.create(c)}
 	for _, sandbox := range sandboxes {
 		must(c.Suspend(ctx, sandbox))
 		must(c.Wake(ctx, sandbox, wire.Wake{})) // which reads the platform's pack too
@@ -200,7 +200,7 @@ func TestAnOlderVMMIsUsedWhileASnapshotNeedsIt(t *testing.T) {
 	ctx, w := t.Context(), s.worker(nil)
 	_, key := s.tenant()
 	c := s.client(0, key, client.WithoutRetries())
-	sandbox := s.create(c, wire.CreateSandbox{})
+	sandbox := s.create(c)
 	must(c.Suspend(ctx, sandbox))
 	upgrade := func(older ...string) {
 		w.locked(func() { w.report.Compat, w.report.OlderCompats = &workerpb.Compat{Key: "newer"}, older })
