@@ -14,7 +14,7 @@ SELECT seen_at, (lost_at < now() - make_interval(secs => sqlc.arg(sever_seconds)
 INSERT INTO strays (node_id, sandbox_id, seq) VALUES ($1, $2, $3);
 
 -- name: Strays :many
-SELECT * FROM strays WHERE node_id = $1;
+SELECT node_id, sandbox_id, seq FROM strays WHERE node_id = $1;
 
 -- name: DeleteStray :exec
 DELETE FROM strays WHERE node_id = $1 AND sandbox_id = $2 AND seq = $3;

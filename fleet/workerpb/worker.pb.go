@@ -1620,6 +1620,10 @@ type HeartbeatRequest struct {
 	Version string `protobuf:"bytes,21,opt,name=version,proto3" json:"version,omitempty"`
 	// This is its last report before it stops. Its VMs run on.
 	Stopping bool `protobuf:"varint,22,opt,name=stopping,proto3" json:"stopping,omitempty"`
+	// Sandboxes that run, or were paused by a server, are left out.
+	Brief bool `protobuf:"varint,40,opt,name=brief,proto3" json:"brief,omitempty"`
+	// The most VMs that demand may grow a pool to, by the name of a template of the platform's.
+	PoolLimits map[string]int32 `protobuf:"bytes,41,rep,name=pool_limits,json=poolLimits,proto3" json:"pool_limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The keys of the older VMMs that it keeps, whose snapshots it restores too.
 	OlderCompats  []string `protobuf:"bytes,50,rep,name=older_compats,json=olderCompats,proto3" json:"older_compats,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1782,6 +1786,20 @@ func (x *HeartbeatRequest) GetStopping() bool {
 	return false
 }
 
+func (x *HeartbeatRequest) GetBrief() bool {
+	if x != nil {
+		return x.Brief
+	}
+	return false
+}
+
+func (x *HeartbeatRequest) GetPoolLimits() map[string]int32 {
+	if x != nil {
+		return x.PoolLimits
+	}
+	return nil
+}
+
 func (x *HeartbeatRequest) GetOlderCompats() []string {
 	if x != nil {
 		return x.OlderCompats
@@ -1860,7 +1878,11 @@ type HeartbeatResponse struct {
 	// In DER, if intermediate_key was set.
 	Intermediate []byte `protobuf:"bytes,4,opt,name=intermediate,proto3" json:"intermediate,omitempty"`
 	// Every pool to keep besides base's. The earlier get memory first.
-	Pools         []*Pool `protobuf:"bytes,5,rep,name=pools,proto3" json:"pools,omitempty"`
+	Pools []*Pool `protobuf:"bytes,5,rep,name=pools,proto3" json:"pools,omitempty"`
+	// The next heartbeat may be brief.
+	MayBeBrief bool `protobuf:"varint,40,opt,name=may_be_brief,json=mayBeBrief,proto3" json:"may_be_brief,omitempty"`
+	// The VMs to keep in base's pool, if that is more than the worker's own setting.
+	BaseCount     int32 `protobuf:"varint,41,opt,name=base_count,json=baseCount,proto3" json:"base_count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1928,6 +1950,20 @@ func (x *HeartbeatResponse) GetPools() []*Pool {
 		return x.Pools
 	}
 	return nil
+}
+
+func (x *HeartbeatResponse) GetMayBeBrief() bool {
+	if x != nil {
+		return x.MayBeBrief
+	}
+	return false
+}
+
+func (x *HeartbeatResponse) GetBaseCount() int32 {
+	if x != nil {
+		return x.BaseCount
+	}
+	return 0
 }
 
 type Pool struct {
@@ -2478,7 +2514,7 @@ type SignResponse_Object struct {
 
 func (x *SignResponse_Object) Reset() {
 	*x = SignResponse_Object{}
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[40]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2490,7 +2526,7 @@ func (x *SignResponse_Object) String() string {
 func (*SignResponse_Object) ProtoMessage() {}
 
 func (x *SignResponse_Object) ProtoReflect() protoreflect.Message {
-	mi := &file_fleet_workerpb_worker_proto_msgTypes[40]
+	mi := &file_fleet_workerpb_worker_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2635,7 +2671,7 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\x04keys\x18\x01 \x03(\tR\x04keys\"D\n" +
 	"\fJoinResponse\x12 \n" +
 	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x12\n" +
-	"\x04root\x18\x02 \x01(\fR\x04root\"\x94\a\n" +
+	"\x04root\x18\x02 \x01(\fR\x04root\"\xbf\b\n" +
 	"\x10HeartbeatRequest\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x121\n" +
 	"\x06compat\x18\x02 \x01(\v2\x19.paddock.worker.v1.CompatR\x06compat\x12\x1d\n" +
@@ -2657,14 +2693,20 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\x0eplatform_pools\x18\x0f \x03(\v26.paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntryR\rplatformPools\x12G\n" +
 	"\x06labels\x18\x14 \x03(\v2/.paddock.worker.v1.HeartbeatRequest.LabelsEntryR\x06labels\x12\x18\n" +
 	"\aversion\x18\x15 \x01(\tR\aversion\x12\x1a\n" +
-	"\bstopping\x18\x16 \x01(\bR\bstopping\x12#\n" +
+	"\bstopping\x18\x16 \x01(\bR\bstopping\x12\x14\n" +
+	"\x05brief\x18( \x01(\bR\x05brief\x12T\n" +
+	"\vpool_limits\x18) \x03(\v23.paddock.worker.v1.HeartbeatRequest.PoolLimitsEntryR\n" +
+	"poolLimits\x12#\n" +
 	"\rolder_compats\x182 \x03(\tR\folderCompats\x1a@\n" +
 	"\x12PlatformPoolsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x94\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a=\n" +
+	"\x0fPoolLimitsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\x94\x02\n" +
 	"\rSandboxReport\x12.\n" +
 	"\x05fence\x18\x01 \x01(\v2\x18.paddock.worker.v1.FenceR\x05fence\x12<\n" +
 	"\x05state\x18\x02 \x01(\x0e2&.paddock.worker.v1.SandboxReport.StateR\x05state\x12%\n" +
@@ -2675,13 +2717,17 @@ const file_fleet_workerpb_worker_proto_rawDesc = "" +
 	"\fSTATE_PAUSED\x10\x02\x12\x0e\n" +
 	"\n" +
 	"STATE_GONE\x10\x03\x12\x19\n" +
-	"\x15STATE_PAUSED_FOR_DISK\x10\x04\"\xf9\x01\n" +
+	"\x15STATE_PAUSED_FOR_DISK\x10\x04\"\xba\x02\n" +
 	"\x11HeartbeatResponse\x122\n" +
 	"\x04base\x18\x01 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\x04base\x12*\n" +
 	"\x11drop_snapshot_ids\x18\x02 \x03(\tR\x0fdropSnapshotIds\x121\n" +
 	"\x06egress\x18\x03 \x03(\v2\x19.paddock.worker.v1.EgressR\x06egress\x12\"\n" +
 	"\fintermediate\x18\x04 \x01(\fR\fintermediate\x12-\n" +
-	"\x05pools\x18\x05 \x03(\v2\x17.paddock.worker.v1.PoolR\x05pools\"\x85\x01\n" +
+	"\x05pools\x18\x05 \x03(\v2\x17.paddock.worker.v1.PoolR\x05pools\x12 \n" +
+	"\fmay_be_brief\x18( \x01(\bR\n" +
+	"mayBeBrief\x12\x1d\n" +
+	"\n" +
+	"base_count\x18) \x01(\x05R\tbaseCount\"\x85\x01\n" +
 	"\x04Pool\x12:\n" +
 	"\bsnapshot\x18\x01 \x01(\v2\x1e.paddock.worker.v1.SnapshotRefR\bsnapshot\x12+\n" +
 	"\x04size\x18\x02 \x01(\v2\x17.paddock.worker.v1.SizeR\x04size\x12\x14\n" +
@@ -2758,7 +2804,7 @@ func file_fleet_workerpb_worker_proto_rawDescGZIP() []byte {
 }
 
 var file_fleet_workerpb_worker_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_fleet_workerpb_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
+var file_fleet_workerpb_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_fleet_workerpb_worker_proto_goTypes = []any{
 	(SandboxReport_State)(0),        // 0: paddock.worker.v1.SandboxReport.State
 	(*Fault)(nil),                   // 1: paddock.worker.v1.Fault
@@ -2801,8 +2847,9 @@ var file_fleet_workerpb_worker_proto_goTypes = []any{
 	nil,                             // 38: paddock.worker.v1.StartRequest.EnvEntry
 	nil,                             // 39: paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntry
 	nil,                             // 40: paddock.worker.v1.HeartbeatRequest.LabelsEntry
-	(*SignResponse_Object)(nil),     // 41: paddock.worker.v1.SignResponse.Object
-	nil,                             // 42: paddock.worker.v1.Egress.VersionsEntry
+	nil,                             // 41: paddock.worker.v1.HeartbeatRequest.PoolLimitsEntry
+	(*SignResponse_Object)(nil),     // 42: paddock.worker.v1.SignResponse.Object
+	nil,                             // 43: paddock.worker.v1.Egress.VersionsEntry
 }
 var file_fleet_workerpb_worker_proto_depIdxs = []int32{
 	2,  // 0: paddock.worker.v1.StartRequest.fence:type_name -> paddock.worker.v1.Fence
@@ -2828,52 +2875,53 @@ var file_fleet_workerpb_worker_proto_depIdxs = []int32{
 	26, // 20: paddock.worker.v1.HeartbeatRequest.sandboxes:type_name -> paddock.worker.v1.SandboxReport
 	39, // 21: paddock.worker.v1.HeartbeatRequest.platform_pools:type_name -> paddock.worker.v1.HeartbeatRequest.PlatformPoolsEntry
 	40, // 22: paddock.worker.v1.HeartbeatRequest.labels:type_name -> paddock.worker.v1.HeartbeatRequest.LabelsEntry
-	2,  // 23: paddock.worker.v1.SandboxReport.fence:type_name -> paddock.worker.v1.Fence
-	0,  // 24: paddock.worker.v1.SandboxReport.state:type_name -> paddock.worker.v1.SandboxReport.State
-	4,  // 25: paddock.worker.v1.HeartbeatResponse.base:type_name -> paddock.worker.v1.SnapshotRef
-	32, // 26: paddock.worker.v1.HeartbeatResponse.egress:type_name -> paddock.worker.v1.Egress
-	28, // 27: paddock.worker.v1.HeartbeatResponse.pools:type_name -> paddock.worker.v1.Pool
-	4,  // 28: paddock.worker.v1.Pool.snapshot:type_name -> paddock.worker.v1.SnapshotRef
-	3,  // 29: paddock.worker.v1.Pool.size:type_name -> paddock.worker.v1.Size
-	41, // 30: paddock.worker.v1.SignResponse.objects:type_name -> paddock.worker.v1.SignResponse.Object
-	42, // 31: paddock.worker.v1.Egress.versions:type_name -> paddock.worker.v1.Egress.VersionsEntry
-	5,  // 32: paddock.worker.v1.WorkerService.Start:input_type -> paddock.worker.v1.StartRequest
-	8,  // 33: paddock.worker.v1.WorkerService.SetPaused:input_type -> paddock.worker.v1.SetPausedRequest
-	10, // 34: paddock.worker.v1.WorkerService.Capture:input_type -> paddock.worker.v1.CaptureRequest
-	13, // 35: paddock.worker.v1.WorkerService.Stop:input_type -> paddock.worker.v1.StopRequest
-	15, // 36: paddock.worker.v1.WorkerService.BuildBase:input_type -> paddock.worker.v1.BuildBaseRequest
-	32, // 37: paddock.worker.v1.WorkerService.SetEgress:input_type -> paddock.worker.v1.Egress
-	16, // 38: paddock.worker.v1.ImageService.ResolveImage:input_type -> paddock.worker.v1.RegistryImage
-	19, // 39: paddock.worker.v1.ImageService.ImportImage:input_type -> paddock.worker.v1.ImportImageRequest
-	21, // 40: paddock.worker.v1.ControlService.Join:input_type -> paddock.worker.v1.JoinRequest
-	22, // 41: paddock.worker.v1.ControlService.Renew:input_type -> paddock.worker.v1.RenewRequest
-	25, // 42: paddock.worker.v1.ControlService.Heartbeat:input_type -> paddock.worker.v1.HeartbeatRequest
-	29, // 43: paddock.worker.v1.ControlService.SignUpload:input_type -> paddock.worker.v1.SignUploadRequest
-	30, // 44: paddock.worker.v1.ControlService.SignDownload:input_type -> paddock.worker.v1.SignDownloadRequest
-	34, // 45: paddock.worker.v1.ControlService.ResolveSecret:input_type -> paddock.worker.v1.ResolveSecretRequest
-	36, // 46: paddock.worker.v1.ControlService.AppendEgressLog:input_type -> paddock.worker.v1.AppendEgressLogRequest
-	23, // 47: paddock.worker.v1.ControlService.NeededCompats:input_type -> paddock.worker.v1.CompatKeys
-	7,  // 48: paddock.worker.v1.WorkerService.Start:output_type -> paddock.worker.v1.StartResponse
-	9,  // 49: paddock.worker.v1.WorkerService.SetPaused:output_type -> paddock.worker.v1.SetPausedResponse
-	11, // 50: paddock.worker.v1.WorkerService.Capture:output_type -> paddock.worker.v1.CaptureResponse
-	14, // 51: paddock.worker.v1.WorkerService.Stop:output_type -> paddock.worker.v1.StopResponse
-	11, // 52: paddock.worker.v1.WorkerService.BuildBase:output_type -> paddock.worker.v1.CaptureResponse
-	33, // 53: paddock.worker.v1.WorkerService.SetEgress:output_type -> paddock.worker.v1.SetEgressResponse
-	17, // 54: paddock.worker.v1.ImageService.ResolveImage:output_type -> paddock.worker.v1.ResolveImageResponse
-	20, // 55: paddock.worker.v1.ImageService.ImportImage:output_type -> paddock.worker.v1.ImportImageResponse
-	24, // 56: paddock.worker.v1.ControlService.Join:output_type -> paddock.worker.v1.JoinResponse
-	24, // 57: paddock.worker.v1.ControlService.Renew:output_type -> paddock.worker.v1.JoinResponse
-	27, // 58: paddock.worker.v1.ControlService.Heartbeat:output_type -> paddock.worker.v1.HeartbeatResponse
-	31, // 59: paddock.worker.v1.ControlService.SignUpload:output_type -> paddock.worker.v1.SignResponse
-	31, // 60: paddock.worker.v1.ControlService.SignDownload:output_type -> paddock.worker.v1.SignResponse
-	35, // 61: paddock.worker.v1.ControlService.ResolveSecret:output_type -> paddock.worker.v1.ResolveSecretResponse
-	37, // 62: paddock.worker.v1.ControlService.AppendEgressLog:output_type -> paddock.worker.v1.AppendEgressLogResponse
-	23, // 63: paddock.worker.v1.ControlService.NeededCompats:output_type -> paddock.worker.v1.CompatKeys
-	48, // [48:64] is the sub-list for method output_type
-	32, // [32:48] is the sub-list for method input_type
-	32, // [32:32] is the sub-list for extension type_name
-	32, // [32:32] is the sub-list for extension extendee
-	0,  // [0:32] is the sub-list for field type_name
+	41, // 23: paddock.worker.v1.HeartbeatRequest.pool_limits:type_name -> paddock.worker.v1.HeartbeatRequest.PoolLimitsEntry
+	2,  // 24: paddock.worker.v1.SandboxReport.fence:type_name -> paddock.worker.v1.Fence
+	0,  // 25: paddock.worker.v1.SandboxReport.state:type_name -> paddock.worker.v1.SandboxReport.State
+	4,  // 26: paddock.worker.v1.HeartbeatResponse.base:type_name -> paddock.worker.v1.SnapshotRef
+	32, // 27: paddock.worker.v1.HeartbeatResponse.egress:type_name -> paddock.worker.v1.Egress
+	28, // 28: paddock.worker.v1.HeartbeatResponse.pools:type_name -> paddock.worker.v1.Pool
+	4,  // 29: paddock.worker.v1.Pool.snapshot:type_name -> paddock.worker.v1.SnapshotRef
+	3,  // 30: paddock.worker.v1.Pool.size:type_name -> paddock.worker.v1.Size
+	42, // 31: paddock.worker.v1.SignResponse.objects:type_name -> paddock.worker.v1.SignResponse.Object
+	43, // 32: paddock.worker.v1.Egress.versions:type_name -> paddock.worker.v1.Egress.VersionsEntry
+	5,  // 33: paddock.worker.v1.WorkerService.Start:input_type -> paddock.worker.v1.StartRequest
+	8,  // 34: paddock.worker.v1.WorkerService.SetPaused:input_type -> paddock.worker.v1.SetPausedRequest
+	10, // 35: paddock.worker.v1.WorkerService.Capture:input_type -> paddock.worker.v1.CaptureRequest
+	13, // 36: paddock.worker.v1.WorkerService.Stop:input_type -> paddock.worker.v1.StopRequest
+	15, // 37: paddock.worker.v1.WorkerService.BuildBase:input_type -> paddock.worker.v1.BuildBaseRequest
+	32, // 38: paddock.worker.v1.WorkerService.SetEgress:input_type -> paddock.worker.v1.Egress
+	16, // 39: paddock.worker.v1.ImageService.ResolveImage:input_type -> paddock.worker.v1.RegistryImage
+	19, // 40: paddock.worker.v1.ImageService.ImportImage:input_type -> paddock.worker.v1.ImportImageRequest
+	21, // 41: paddock.worker.v1.ControlService.Join:input_type -> paddock.worker.v1.JoinRequest
+	22, // 42: paddock.worker.v1.ControlService.Renew:input_type -> paddock.worker.v1.RenewRequest
+	25, // 43: paddock.worker.v1.ControlService.Heartbeat:input_type -> paddock.worker.v1.HeartbeatRequest
+	29, // 44: paddock.worker.v1.ControlService.SignUpload:input_type -> paddock.worker.v1.SignUploadRequest
+	30, // 45: paddock.worker.v1.ControlService.SignDownload:input_type -> paddock.worker.v1.SignDownloadRequest
+	34, // 46: paddock.worker.v1.ControlService.ResolveSecret:input_type -> paddock.worker.v1.ResolveSecretRequest
+	36, // 47: paddock.worker.v1.ControlService.AppendEgressLog:input_type -> paddock.worker.v1.AppendEgressLogRequest
+	23, // 48: paddock.worker.v1.ControlService.NeededCompats:input_type -> paddock.worker.v1.CompatKeys
+	7,  // 49: paddock.worker.v1.WorkerService.Start:output_type -> paddock.worker.v1.StartResponse
+	9,  // 50: paddock.worker.v1.WorkerService.SetPaused:output_type -> paddock.worker.v1.SetPausedResponse
+	11, // 51: paddock.worker.v1.WorkerService.Capture:output_type -> paddock.worker.v1.CaptureResponse
+	14, // 52: paddock.worker.v1.WorkerService.Stop:output_type -> paddock.worker.v1.StopResponse
+	11, // 53: paddock.worker.v1.WorkerService.BuildBase:output_type -> paddock.worker.v1.CaptureResponse
+	33, // 54: paddock.worker.v1.WorkerService.SetEgress:output_type -> paddock.worker.v1.SetEgressResponse
+	17, // 55: paddock.worker.v1.ImageService.ResolveImage:output_type -> paddock.worker.v1.ResolveImageResponse
+	20, // 56: paddock.worker.v1.ImageService.ImportImage:output_type -> paddock.worker.v1.ImportImageResponse
+	24, // 57: paddock.worker.v1.ControlService.Join:output_type -> paddock.worker.v1.JoinResponse
+	24, // 58: paddock.worker.v1.ControlService.Renew:output_type -> paddock.worker.v1.JoinResponse
+	27, // 59: paddock.worker.v1.ControlService.Heartbeat:output_type -> paddock.worker.v1.HeartbeatResponse
+	31, // 60: paddock.worker.v1.ControlService.SignUpload:output_type -> paddock.worker.v1.SignResponse
+	31, // 61: paddock.worker.v1.ControlService.SignDownload:output_type -> paddock.worker.v1.SignResponse
+	35, // 62: paddock.worker.v1.ControlService.ResolveSecret:output_type -> paddock.worker.v1.ResolveSecretResponse
+	37, // 63: paddock.worker.v1.ControlService.AppendEgressLog:output_type -> paddock.worker.v1.AppendEgressLogResponse
+	23, // 64: paddock.worker.v1.ControlService.NeededCompats:output_type -> paddock.worker.v1.CompatKeys
+	49, // [49:65] is the sub-list for method output_type
+	33, // [33:49] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_fleet_workerpb_worker_proto_init() }
@@ -2892,7 +2940,7 @@ func file_fleet_workerpb_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_fleet_workerpb_worker_proto_rawDesc), len(file_fleet_workerpb_worker_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   42,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   3,
 		},
