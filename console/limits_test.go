@@ -17,7 +17,7 @@ func TestPlansBindEachFront(t *testing.T) {
 	for i, path := range []string{"/v1/sandboxes", "/v2/sandboxes", "/v1/sandboxes", "/v2/sandboxes"} {
 		request := must(http.NewRequestWithContext(t.Context(), http.MethodGet, r.url+path, nil))
 		request.Header = http.Header{"Authorization": {"Bearer " + key}, "X-Api-Key": {key}}
-		answer := must(http.DefaultClient.Do(request))
+		answer := must(http.DefaultClient.Do(request)) //nolint:bodyclose // on the next line
 		answer.Body.Close()
 		if want := []int{200, 429}[i/2]; answer.StatusCode != want || (want == 429 && answer.Header.Get("Retry-After") == "") {
 			t.Errorf("request %d, for %s, got %d %v, want %d", i+1, path, answer.StatusCode, answer.Header, want)

@@ -272,9 +272,9 @@ func testProfiles(v *visitor) {
 }
 
 func testDenials(v *visitor) {
-	passes := func(profile, method, address, want string) {
+	passes := func(method, address, want string) {
 		v.t.Helper()
-		v.get(v.team+"/egress/check?"+url.Values{"profile": {profile}, "method": {method}, "url": {address}}.Encode()).says(200, want)
+		v.get(v.team+"/egress/check?"+url.Values{"method": {method}, "url": {address}}.Encode()).says(200, want)
 	}
 	egressOf := func(sandbox string) string {
 		return v.text("SELECT egress::text FROM sandboxes WHERE id = $1", sandbox)
@@ -288,9 +288,9 @@ func testDenials(v *visitor) {
 	v.get(v.team + "/egress/profiles/packages-custom").says(404)
 	v.post(denial, "fingerprint", shown.field("fingerprint"), "whole_host", "on").says(409, "nothing was done")
 	v.post(denial, "fingerprint", shown.field("fingerprint"), "as_default", "on").leads(v.team + "/egress/profiles/packages-custom")
-	passes("", "POST", "api.example.com/v1/items", "allowed")
-	passes("", "GET", "api.example.com/v1/items", "denied")
-	passes("", "POST", "api.example.com/v2", "denied")
+	passes("POST", "api.example.com/v1/items", "allowed")
+	passes("GET", "api.example.com/v1/items", "denied")
+	passes("POST", "api.example.com/v2", "denied")
 	v.get(denial).says(200, "allows this by now")
 
 	// Another sandbox of the built-in one only moves.
@@ -306,11 +306,11 @@ func testDenials(v *visitor) {
 	lookup, other := v.hadTraffic(sandbox, spool.Entry{Kind: spool.DNS, Host: "docs.example.com"}), v.hadTraffic(sandbox, spool.Entry{Host: "api.example.com", Method: "GET", Path: "/"})
 	stale := v.get(lookup).says(200, "The profile packages-custom", "ports 80 and 443").field("fingerprint")
 	v.post(other, "whole_host", "on", "fingerprint", v.get(other+"?whole_host=on").field("fingerprint")).leads(v.team)
-	passes("", "DELETE", "api.example.com/v2", "allowed")
+	passes("DELETE", "api.example.com/v2", "allowed")
 	fresh := v.post(lookup, "fingerprint", stale).says(409, "nothing was done").field("fingerprint")
-	passes("", "GET", "docs.example.com", "denied")
+	passes("GET", "docs.example.com", "denied")
 	v.post(lookup, "fingerprint", fresh).leads(v.team)
-	passes("", "GET", "docs.example.com", "allowed")
+	passes("GET", "docs.example.com", "allowed")
 
 	denial = v.hadTraffic(sandbox, spool.Entry{Kind: spool.TCP, Host: "203.0.113.9", Port: 5432})
 	v.get(denial).says(200, "cidr: 203.0.113.9/32", "ports: [5432]")

@@ -63,13 +63,7 @@ func (s *server) add(prefix, pattern string, r route) *route {
 
 // orShow names the page that holds the route's form. When the route fails, that
 // page is shown again, with the visit's problem and with what was typed.
-func (r *route) orShow(form handler) *route {
-	r.form = form
-	return r
-}
+func (r *route) orShow(form handler) { r.form = form }
 
 // streamed leaves the body unread and unbounded, for the handler.
-func (r *route) streamed() *route {
-	r.streams = true
-	return r
-}
+func (r *route) streamed() { r.streams = true }

@@ -44,7 +44,7 @@ func (s *server) findTenants(v *visit) (none tenants.Page[tenants.Tenant], _ err
 		return s.Directory.List(v.ctx, v.pageRequest())
 	}
 	if tenants.CheckText("find", v.text("find"), maxFormBytes) != nil {
-		return none, nil
+		return none, nil //nolint:nilerr // no tenant has such a name
 	}
 	tenant, err := s.Directory.Find(v.ctx, v.text("find"))
 	if fault.Is(err, fault.NotFound) {
