@@ -130,6 +130,8 @@ type Spec struct {
 	// Cgroup has its limits set. Every process of the VM must be in it from its
 	// start, which StartProcess sees to.
 	Cgroup *cgroup.Group
+
+	mountNamespace string
 }
 
 // Limits bounds each machine's I/O. Zero means no limit.

@@ -33,6 +33,9 @@ type Config struct {
 	Driver Driver
 	Limits Limits
 	Log    *slog.Logger // nil logs nothing
+	// MountNamespace is the path of the namespace in which VMMs run, so that they hold nothing of
+	// a container that we are in. Dir, /run/paddock and the VMM must have the same paths there.
+	MountNamespace string
 }
 
 // A Host runs machines. They outlive it: a Host opened later on the same Dir
@@ -84,6 +87,9 @@ func Open(config Config) (*Host, error) {
 	if err := errors.Join(os.MkdirAll(h.runDir, 0o700), os.MkdirAll(uidDir, 0o700)); err != nil {
 		h.lock.Close()
 		return nil, err
+	}
+	if err := checkMountNamespace(config.MountNamespace, config.Dir, h.runDir); err != nil {
+		return nil, errors.Join(err, h.Close())
 	}
 	return h, nil
 }
@@ -211,6 +217,8 @@ func (h *Host) spec(id string) Spec {
 		Netns:  filepath.Join(runDir, "netns"),
 		Cgroup: h.cgroups.Group(id),
 		Limits: h.config.Limits,
+
+		mountNamespace: h.config.MountNamespace,
 	}
 }
 

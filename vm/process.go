@@ -114,7 +114,7 @@ func unprivileged(uid, group int, argv ...string) []string {
 func spawn(spec Spec, cmd *exec.Cmd, namespaces uintptr) (*Process, error) {
 	pidfd := -1
 	cmd.Dir = "/"
-	cmd.Env = []string{"PATH=/usr/sbin:/usr/bin:/sbin:/bin"}
+	cmd.Args, cmd.Env = inMountNamespace(spec.mountNamespace, cmd.Args...), []string{vmmPath}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, PidFD: &pidfd, Cloneflags: namespaces}
 	if err := network.At(spec.Netns).Do(func() error { return spec.Cgroup.Start(cmd) }); err != nil {
 		return nil, err

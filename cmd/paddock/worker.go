@@ -48,6 +48,8 @@ func newWorkerCommand() *cobra.Command {
 	flags.StringVar(&o.JoinToken, "join-token", "", "the `token` that paddock admin join-token prints; needed on the first start")
 	flags.StringVar(&o.Listen, "listen", "127.0.0.1:7482", "the `address` that servers call")
 	flags.StringVar(&o.Advertise, "advertise", "", "the `address` at which servers reach --listen, if it is another")
+	flags.StringVar(&o.MetricsListen, "metrics-listen", "", "the `address` of /metrics, /healthz and /readyz (default: none)")
+	flags.StringVar(&o.MountNamespace, "vmm-mount-namespace", "", "in a container, the `path` of the host's mount namespace, in which VMMs then run")
 	flags.Var(pairs(o.Labels), "label", "a label to which tenants can be pinned; repeatable")
 	flags.BoolVar(&o.Volume.AllowImage, "volume-image", false, "mount a btrfs image if --data cannot reflink")
 	flags.BoolVar(&o.AllowEmulation, "allow-emulation", false, "run without KVM, which is slow and no security boundary")

@@ -35,6 +35,8 @@ type Config struct {
 	Limits   vm.Limits
 	Images   Images
 
+	MountNamespace string // as in vm.Config
+
 	Address string // where servers reach Handler
 	Labels  map[string]string
 	Version string
@@ -94,7 +96,9 @@ func Open(ctx context.Context, config Config) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	w.host, err = vm.Open(vm.Config{Dir: filepath.Join(config.Volume.Path(), "machines"), Driver: config.Driver, Limits: config.Limits, Log: w.log})
+	w.host, err = vm.Open(vm.Config{
+		Dir: filepath.Join(config.Volume.Path(), "machines"), Driver: config.Driver, Limits: config.Limits, MountNamespace: config.MountNamespace, Log: w.log,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ func JoinToken(ctx context.Context, data string, config vault.Config, lifetime t
 	}
 	var opened closers
 	defer func() { err = errors.Join(err, opened.close()) }()
-	t, err := opened.openTrust(ctx, data, config)
+	t, err := opened.openTrust(ctx, data, config, false)
 	if err != nil {
 		return "", err
 	}

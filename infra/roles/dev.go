@@ -73,7 +73,7 @@ type Dev struct {
 
 // StartDev returns once a sandbox can be created. ctx bounds only the start.
 func StartDev(ctx context.Context, o DevOptions) (_ *Dev, err error) {
-	o.Worker.Network = o.Server.Network
+	o.Worker.Network, o.Server.development, o.Worker.development = o.Server.Network, true, true
 	if err := cmp.Or(o.Server.check(), o.Worker.check()); err != nil {
 		return nil, err
 	}
@@ -164,6 +164,9 @@ func (d *Dev) startServer(ctx context.Context, o ServerOptions) (err error) {
 		}
 		d.closers.add(private.Stop)
 		o.DatabaseURL, d.Failed = private.URL(), private.Done()
+		if err := markDevelopmentDatabase(ctx, o.DatabaseURL); err != nil {
+			return err
+		}
 	}
 	o.RPCListen = anyLoopback
 	if d.server, err = StartServer(ctx, o); err != nil {

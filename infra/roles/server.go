@@ -74,6 +74,8 @@ type ServerOptions struct {
 	Billing            BillingOptions
 	Console            ConsoleOptions
 	Log                *slog.Logger
+
+	development bool // the server is dev's
 }
 
 func (o ServerOptions) check() error {
@@ -174,7 +176,12 @@ func (s *Server) openStores(ctx context.Context, o ServerOptions) (err error) {
 		return err
 	}
 	s.closers.addVoid(s.db.Close)
-	if s.trust, err = s.closers.openTrust(ctx, o.Data, o.Vault); err != nil {
+	if !o.development {
+		if err := refuseDevelopmentDatabase(ctx, s.db); err != nil {
+			return err
+		}
+	}
+	if s.trust, err = s.closers.openTrust(ctx, o.Data, o.Vault, o.development); err != nil {
 		return err
 	}
 	if s.trust.identity, err = s.trust.authority.IssueServer(); err != nil {

@@ -28,13 +28,24 @@ type trust struct {
 }
 
 // openTrust uses Vault if it has an address, and otherwise the store in the data folder.
-func (c *closers) openTrust(ctx context.Context, data string, config vault.Config) (t trust, err error) {
+// Only with development does it make, or accept, development keys.
+func (c *closers) openTrust(ctx context.Context, data string, config vault.Config, development bool) (t trust, err error) {
 	if t.store, err = c.openStore(ctx, data, config); err != nil {
 		return t, err
+	}
+	if development {
+		if err := ca.CreateDevelopment(ctx, t.store); err != nil {
+			return t, err
+		}
 	}
 	t.keyring = secrets.NewKeyring(t.store)
 	if t.authority, err = ca.Open(ctx, t.store); err != nil {
 		return t, err
+	}
+	if !development {
+		if err := t.refuseDevelopment(ctx); err != nil {
+			return t, err
+		}
 	}
 	if t.interception, err = ca.OpenInterception(ctx, t.store); err != nil {
 		return t, err

@@ -59,6 +59,10 @@ type WorkerOptions struct {
 
 	Progress func(step string)
 	Log      *slog.Logger
+
+	MetricsListen  string // for probes and metrics; empty serves none
+	MountNamespace string // as in vm.Config
+	development    bool   // the worker is dev's
 }
 
 func (o WorkerOptions) check() error {
@@ -115,7 +119,7 @@ func PrepareHost(ctx context.Context, o WorkerOptions) (h Host, err error) {
 		o.Agent = filepath.Join(filepath.Dir(self), "paddock-guest")
 	}
 	if _, err := os.Stat(o.Agent); err != nil {
-		return h, fmt.Errorf("the guest agent is missing (%w); `make build` makes it, and --guest-agent names another", err)
+		return h, fmt.Errorf("the guest agent is missing (%w); it is installed beside paddock, and --guest-agent names another", err)
 	}
 	cache := image.Cache{Dir: o.ImageCache, Progress: o.Progress}
 	kernel, err := cache.Kernel(ctx)
@@ -155,9 +159,18 @@ func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, er
 	if o.Advertise == "" && listener.Addr().(*net.TCPAddr).IP.IsUnspecified() {
 		return nil, errors.New("--listen names no one address, so give the one that servers should use with --advertise")
 	}
+	var status net.Listener
+	if o.MetricsListen != "" {
+		if status, err = w.closers.listen(o.MetricsListen, "--metrics-listen"); err != nil {
+			return nil, err
+		}
+	}
 	identity, err := nodeIdentity(ctx, o)
 	if err != nil {
 		return nil, err
+	}
+	if identity.Development() && !o.development {
+		return nil, errDevelopmentWorker(o.Data)
 	}
 	w.Node, w.Address = identity.Node(), cmp.Or(o.Advertise, listener.Addr().String())
 	if w.volume, err = volume.Open(ctx, filepath.Join(o.Data, "volume"), o.Volume); err != nil {
@@ -187,7 +200,7 @@ func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, er
 	}
 	w.worker, err = worker.Open(ctx, worker.Config{
 		StateDir: o.Data, Volume: w.volume, Driver: host.Driver.Driver, Limits: o.Limits, Images: host.Images,
-		Labels: o.Labels, Version: o.Version,
+		Labels: o.Labels, Version: o.Version, MountNamespace: o.MountNamespace,
 		Address: w.Address, Control: controlClient(toServer), Usage: usageClient(toServer),
 		Bucket: &http.Client{Transport: bucketTransport{toServer, toS3}},
 		Dialer: dialer, PackageHosts: append(packageHosts, o.PackageHosts...),
@@ -199,6 +212,9 @@ func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, er
 		return nil, err
 	}
 	w.closers.serve(listener, identity.AcceptServers(), w.worker.Handler(), o.Log)
+	if status != nil {
+		w.closers.serve(status, nil, w.status(), o.Log)
+	}
 	w.worker.Run()
 	return w, nil
 }

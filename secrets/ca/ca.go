@@ -53,10 +53,12 @@ func Open(ctx context.Context, store secrets.Store) (*Authority, error) {
 	return &Authority{self: self}, nil
 }
 
-func newRoot() ([]byte, error) {
+func newRoot() ([]byte, error) { return newNamedRoot("Paddock internal authority") }
+
+func newNamedRoot(name string) ([]byte, error) {
 	key := NewKey()
 	template := &x509.Certificate{
-		Subject:               pkix.Name{CommonName: "Paddock internal authority"},
+		Subject:               pkix.Name{CommonName: name},
 		NotBefore:             time.Now().Add(-clockSkew),
 		NotAfter:              time.Now().AddDate(rootYears, 0, 0),
 		KeyUsage:              x509.KeyUsageCertSign,
