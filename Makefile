@@ -8,7 +8,7 @@ export GOFLAGS += -trimpath
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo -E)
 INSTALL := infra/scripts/install.sh
 
-.PHONY: build dev test test-firecracker bench lint generate install baseline
+.PHONY: build dev test test-firecracker bench lint generate install release baseline
 
 build:
 	@$(INSTALL) go
@@ -50,6 +50,7 @@ generate:
 	@$(INSTALL) go generate
 	.tools/bin/buf generate
 	infra/scripts/sqlc.sh
+	go tool templ generate -path web
 	go run ./api/openapi >docs/openapi.json
 
 # At a release, this makes the API and the protocols what `make lint` guards from then on.
@@ -57,5 +58,14 @@ baseline: generate
 	cp docs/openapi.json .ci/released/openapi.json
 	.tools/bin/buf build --exclude-source-info -o .ci/released/protocols.binpb
 
+# With DESTDIR this only stages files, as for a package.
+BIN ?= bin
 install: build
-	install -D -t "$(DESTDIR)$(PREFIX)/bin" bin/paddock bin/paddock-guest
+ifndef DESTDIR
+	@$(INSTALL) run
+endif
+	$(if $(shell mkdir -p "$(DESTDIR)$(PREFIX)" 2>/dev/null && test -w "$(DESTDIR)$(PREFIX)" && echo writable),,$(SUDO)) infra/release/stage.sh "$(BIN)" "$(DESTDIR)$(PREFIX)" "$(PREFIX)"
+
+DIST ?= dist
+release: build
+	infra/release/pack.sh "$(BIN)" "$(DIST)"

@@ -15,6 +15,7 @@ stripe_mock=github.com/stripe/stripe-mock@v0.203.0
 buf=@bufbuild/buf@1.76.0
 seaweedfs=seaweedfs=4.18
 vault=vault=2.0.1
+kubernetes=(kubernetes-helm=4.2.0 kubernetes-server=1.34.3 etcd=3.4.16)
 
 say() { echo "==> $*" >&2; }
 
@@ -72,9 +73,18 @@ install_buf() {
   ln -sf ../npm/node_modules/.bin/buf "$tools/bin/buf"
 }
 
+# Unpacked and not installed, since the package would start a server. Debian 13 split promtool from it.
+unpack_promtool() (
+  cd "$(mktemp -d)"
+  trap 'rm -rf "$PWD"' EXIT
+  download() { apt-get download -qq promtool 2>/dev/null || apt-get download -qq -o APT::Sandbox::User=root prometheus; }
+  download || { as_root apt-get update -qq || true; download; }
+  dpkg-deb --fsys-tarfile ./*.deb | tar -x -C "$tools/bin" --strip-components=3 ./usr/bin/promtool
+)
+
 conda() {
   if command -v micromamba >/dev/null; then
-    pinned "$1" "$2" micromamba create -q -y -p "$tools/$1" -c conda-forge "$2"
+    pinned "$1" "${*:2}" micromamba create -q -y -p "$tools/$1" -c conda-forge "${@:2}"
   else
     say "micromamba is not installed, so $1 cannot be: its tests will skip, or fail if CI=true"
   fi
@@ -94,7 +104,8 @@ for job in "$@"; do
   case $job in
   go) install_go ;;
   run)
-    debian qemu-system-x86 mmdebstrap debian-archive-keyring ca-certificates e2fsprogs btrfs-progs xz-utils mount
+    mapfile -t packages <infra/release/packages
+    debian qemu-system-x86 "${packages[@]}"
     compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || debian postgresql
     ;;
   test)
@@ -104,6 +115,8 @@ for job in "$@"; do
     infra/scripts/e2b-clients.sh
     conda seaweedfs "$seaweedfs"
     conda vault "$vault"
+    conda kubernetes --no-deps "${kubernetes[@]}"
+    if command -v apt-get >/dev/null; then pinned promtool promtool unpack_promtool; fi
     ;;
   bench) debian runc busybox-static nginx-light ;;
   lint)

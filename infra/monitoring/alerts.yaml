@@ -1,0 +1,1 @@
+../helm/paddock/monitoring/alerts.yaml
