@@ -1,8 +1,9 @@
-# promtool test rules alerts_test.yaml. Samples are a minute apart.
+# promtool test rules alerts_test.yaml
 rule_files: [alerts.yaml]
 group_eval_order: [paddock-servers, paddock-nodes, paddock-capacity]
 tests:
   - name: one server stops, then the other
+    interval: 1m
     input_series:
       - {series: 'up{job="paddock-server", instance="a"}', values: 0x40}
       - {series: 'up{job="paddock-server", instance="b"}', values: 1x20 0x20}
@@ -22,6 +23,7 @@ tests:
             exp_annotations: {summary: No server answers.}
 
   - name: the database blinks, then fails, which is not blamed on the nodes
+    interval: 1m
     input_series:
       - {series: 'paddock_dependency_up{dependency="database"}', values: 1 0 1 1 0x10}
       - {series: 'paddock_dependency_up{dependency="bucket"}', values: 1x14}
@@ -35,6 +37,7 @@ tests:
             exp_annotations: {summary: A server cannot reach the database.}
 
   - name: requests fail, where probes and refusals do not count
+    interval: 1m
     input_series:
       - {series: 'paddock_http_request_duration_seconds_count{route="GET /readyz", status="503"}', values: 0+600x60}
       - {series: 'paddock_http_request_duration_seconds_count{route="POST /v1/sandboxes", status="429"}', values: 0+90x60}
@@ -48,6 +51,7 @@ tests:
             exp_annotations: {summary: 10% of API requests get a 5xx.}
 
   - name: wakes fail among many creates, which become slow
+    interval: 1m
     input_series:
       - {series: 'paddock_operation_duration_seconds_count{kind="create", state="succeeded"}', values: 0+100x60}
       - {series: 'paddock_operation_duration_seconds_count{kind="create", state="failed"}', values: 0+1x60}
@@ -71,6 +75,7 @@ tests:
             exp_annotations: {summary: One create in ten takes over 2.5 s.}
 
   - name: Stripe fails, and a certificate is not renewed
+    interval: 1m
     input_series:
       - {series: 'paddock_stripe_tenants_failing{instance="a"}', values: 2x130}
       - {series: 'paddock_stripe_tenants_failing{instance="b"}', values: 2x130}
@@ -91,6 +96,7 @@ tests:
             exp_annotations: {summary: A worker's certificate ends within 7 days.}
 
   - name: of two nodes, one falls silent and is lost, and then the other falls silent
+    interval: 1m
     input_series:
       - {series: 'paddock_dependency_up{dependency="database"}', values: 1x30}
       - {series: 'paddock_node_silence_seconds{node="n1"}', values: 1+60x30}
@@ -135,6 +141,7 @@ tests:
             exp_annotations: {summary: "The worker at w2 has no lease, so its sandboxes have no egress."}
 
   - name: the empty node's volume fills, which leaves only the full node
+    interval: 1m
     input_series:
       - {series: 'paddock_node_open{node="full"}', values: 1x40}
       - {series: 'paddock_node_silence_seconds{node="full"}', values: 1x40}

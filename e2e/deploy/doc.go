@@ -1,0 +1,3 @@
+// Package deploy tests what puts Paddock on hosts: the chart, the units, the
+// alerts, the image's recipe and the installations.
+package deploy
