@@ -24,6 +24,7 @@ func TestDev(t *testing.T) {
 	t.Run("a second on the same folder or port", func(t *testing.T) { testDevClash(t, dev) })
 	t.Run("the command line", func(t *testing.T) { testDevCommands(t, dev) })
 	t.Run("operators' commands", func(t *testing.T) { testDevOperator(t, dev) })
+	t.Run("its keys elsewhere", func(t *testing.T) { testDevKeysAreRefused(t, dev) })
 	t.Run("beside another whose disk fills", func(t *testing.T) {
 		small := stack.NewDev(t, "", "--pool", "0", "--disk-floor-mib", strconv.Itoa(smallVolumeFloorMiB))
 		mountSmallVolume(t, small)

@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -59,6 +60,9 @@ func (lab *egressLab) testOutages(t *testing.T) {
 	lab.awaitTicks(t)
 	t.Run("the canary is in no file", func(t *testing.T) { lab.searchFiles(t, planted, checkpoint) })
 	lab.awaitSilence(t)
+	if reply := (&stack.Tenant{URL: c.WorkerStatusURL}).Do(t, http.MethodGet, "/readyz", ""); reply.Status != http.StatusServiceUnavailable {
+		t.Errorf("with no lease, the worker's /readyz gave %d", reply.Status)
+	}
 	c.Server.Start(t)
 	lab.awaitTicks(t)
 	g.Close() // its connections were to the server that was killed

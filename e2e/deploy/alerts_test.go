@@ -3,9 +3,15 @@ package deploy
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
+
+	"paddock/e2e/stack"
+	"paddock/infra/postgres/pgtest"
 )
 
 // That the queries name only metrics that exist is tested in e2e, which has a cluster to scrape.
@@ -38,5 +44,19 @@ func TestDashboardQueriesParse(t *testing.T) {
 	}
 	if got := succeed(t, tool(t, "promtool", "check", "rules", write(t, "rules.yaml", rules))); strings.Contains(got, " 0 rules") {
 		t.Errorf("the dashboard has no queries: %s", got)
+	}
+}
+
+func TestAFailedDependencyShows(t *testing.T) {
+	data, address := t.TempDir(), stack.FreeAddress(t)
+	server := start(t, stack.Command(t.Context(), t, "server", "--data", data, "--database-url", pgtest.URL(t),
+		"--listen", address, "--metrics-listen", address, "--rpc-listen", "127.0.0.1:0"))
+	server.await(t, "the server is ready", func() error { return expectStatus("http://"+address+"/readyz", http.StatusOK) })
+	must(t, os.RemoveAll(filepath.Join(data, "bucket")))
+	scrape := (&stack.Tenant{URL: "http://" + address}).Do(t, http.MethodGet, "/metrics", "").Body
+	for _, want := range []string{`"bucket"} 0`, `"secret_store"} 1`} {
+		if !strings.Contains(string(scrape), "paddock_dependency_up{dependency="+want) {
+			t.Errorf("no sample ends in %s", want)
+		}
 	}
 }

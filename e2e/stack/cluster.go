@@ -38,6 +38,7 @@ type Cluster struct {
 	URL, MetricsURL        string
 	RPCAddress             string // the server's
 	WorkerAddress          string
+	WorkerStatusURL        string // of its probes and metrics
 	ServerData, WorkerData string
 	DatabaseURL            string
 	DB                     *pgxpool.Pool // as the superuser
@@ -124,6 +125,8 @@ func newCluster(t testing.TB, options Options) *Cluster {
 		"worker", "--data", c.WorkerData, "--server", c.RPCAddress, "--listen", c.WorkerAddress, "--driver", drivers.QEMU,
 		"--allow-emulation", "--volume-image", "--disk-overcommit", "100", "--pool", "1",
 	}, options.WorkerArgs)}
+	status := FreeAddress(t)
+	c.WorkerStatusURL, c.Worker.args = "http://"+status, append(c.Worker.args, "--metrics-listen", status)
 	c.Worker.ready = c.workerReady
 	return c
 }
