@@ -125,7 +125,7 @@ func testDependencies(t *testing.T, deb string) {
 	}
 	owners := map[string]bool{}
 	for line := range strings.Lines(succeed(t, tool(t, "dpkg-query", append([]string{"--search"}, files...)...))) {
-		if owner, path, _ := strings.Cut(line, ": "); !strings.Contains(path, "/klibc/") {
+		if owner, path, _ := strings.Cut(line, ": "); !strings.Contains(path, "/klibc/") && !strings.HasPrefix(owner, "diversion") {
 			owners[regexp.MustCompile(`^postgresql-\d+$`).ReplaceAllString(owner, "postgresql")] = true
 		}
 	}
