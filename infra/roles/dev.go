@@ -73,7 +73,8 @@ type Dev struct {
 
 // StartDev returns once a sandbox can be created. ctx bounds only the start.
 func StartDev(ctx context.Context, o DevOptions) (_ *Dev, err error) {
-	o.Worker.Network, o.Server.development, o.Worker.development = o.Server.Network, true, true
+	o.Worker.Network, o.Server.DrainTimeout = o.Server.Network, devDrainTimeout
+	o.Server.development, o.Worker.development = true, true
 	if err := cmp.Or(o.Server.check(), o.Worker.check()); err != nil {
 		return nil, err
 	}
@@ -103,7 +104,7 @@ func StartDev(ctx context.Context, o DevOptions) (_ *Dev, err error) {
 
 	started := time.Now()
 	o.Worker.Data, o.Worker.Listen = filepath.Join(data, "worker"), anyLoopback
-	o.Worker.Server, o.Worker.JoinToken = d.server.RPCAddress.String(), d.server.trust.joinToken(time.Hour)
+	o.Worker.Servers, o.Worker.JoinToken = []string{d.server.RPCAddress.String()}, d.server.trust.joinToken(time.Hour)
 	if d.worker, err = StartWorker(ctx, o.Worker, d.Host); err != nil {
 		return nil, err
 	}
@@ -267,7 +268,8 @@ func giveToSudoUser(file *os.File) error {
 func (d *Dev) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), suspendsTimeout)
 	defer cancel()
-	err := errors.Join(os.RemoveAll(d.EnvPath), d.server.front.close())
+	err := os.RemoveAll(d.EnvPath)
+	d.server.drain()
 	suspendErr := d.server.fleet.SuspendNode(ctx, d.worker.Node, func(count int) {
 		if count > 0 {
 			d.progress(fmt.Sprintf("suspending sandboxes: %d", count))
