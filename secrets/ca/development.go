@@ -17,7 +17,9 @@ func CreateDevelopment(ctx context.Context, store secrets.Store) error {
 }
 
 // Development reports whether CreateDevelopment made the authority.
-func (a *Authority) Development() bool { return a.self.Development() }
+func (a *Authority) Development() bool { return a.self.development() }
 
 // Development reports whether CreateDevelopment made the identity's authority.
-func (i *Identity) Development() bool { return i.root.Subject.CommonName == developmentName }
+func (i *Identity) Development() bool { return i.now().development() }
+
+func (c *credential) development() bool { return c.root.Subject.CommonName == developmentName }
