@@ -36,6 +36,7 @@ func (s *Server) openBuckets(ctx context.Context, o ServerOptions) error {
 	if err != nil {
 		return err
 	}
+	s.watch("bucket", own.Check)
 	s.snapshots = snapshots.NewCatalog(s.db, own, s.trust.keyring, o.BackupWindow)
 	var names []string
 	for name, address := range o.TenantBuckets {
@@ -51,6 +52,7 @@ func (s *Server) openBuckets(ctx context.Context, o ServerOptions) error {
 		if err != nil {
 			return fmt.Errorf("--tenant-bucket %s: %w", name, err)
 		}
+		s.watch("bucket "+name, store.Check)
 		s.snapshots.AddBucket(name, store)
 		names = append(names, name)
 	}

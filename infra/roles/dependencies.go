@@ -17,25 +17,27 @@ const (
 	probePath secrets.Path = "platform/check"
 )
 
-// watchDependencies has each scrape try the services that a server cannot do without.
-func (s *Server) watchDependencies(context.Context, ServerOptions) error {
-	readSecret := func(ctx context.Context) error {
+func (s *Server) watchStores(context.Context, ServerOptions) error {
+	s.watch("database", s.db.Ping)
+	s.watch("secret_store", func(ctx context.Context) error {
 		if _, err := s.trust.store.Get(ctx, probePath); !errors.Is(err, secrets.ErrNotFound) {
 			return err
 		}
 		return nil
-	}
-	for name, try := range map[string]func(context.Context) error{"database": s.db.Ping, "secret_store": readSecret, "bucket": s.bucket.Check} {
-		s.metrics.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-			Name: "paddock_dependency_up", Help: "1 if the service answered this server just now.", ConstLabels: prometheus.Labels{"dependency": name},
-		}, func() float64 {
-			ctx, cancel := context.WithTimeout(context.Background(), dependencyTimeout)
-			defer cancel()
-			if try(ctx) != nil {
-				return 0
-			}
-			return 1
-		}))
-	}
+	})
 	return nil
+}
+
+// watch has each scrape try a service that the server depends on.
+func (s *Server) watch(name string, try func(context.Context) error) {
+	s.metrics.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "paddock_dependency_up", Help: "1 if the service answered this server just now.", ConstLabels: prometheus.Labels{"dependency": name},
+	}, func() float64 {
+		ctx, cancel := context.WithTimeout(context.Background(), dependencyTimeout)
+		defer cancel()
+		if try(ctx) != nil {
+			return 0
+		}
+		return 1
+	}))
 }

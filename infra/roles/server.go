@@ -158,7 +158,7 @@ func StartServer(ctx context.Context, o ServerOptions) (_ *Server, err error) {
 	s.Address, s.RPCAddress = public.Addr(), internal.Addr()
 	for _, open := range []func(context.Context, ServerOptions) error{
 		s.openStores, s.openTenants, s.openQuota, s.openBuckets, s.openFleet, s.openOutbound, s.openUsage, s.openBilling,
-		s.openBuilds, s.openPreviews, s.openCode, s.openPeople, s.watchDependencies,
+		s.openBuilds, s.openPreviews, s.openCode, s.openPeople, s.watchStores,
 	} {
 		if err := open(ctx, o); err != nil {
 			return nil, err
