@@ -16,11 +16,14 @@ import (
 
 // mountNamespace returns the path of a new one, in which script has run.
 func mountNamespace(t *testing.T, script string, args ...string) string {
-	holder := exec.CommandContext(t.Context(), "unshare", append([]string{"--mount", "sh", "-c", script + " && echo && exec sleep 600"}, args...)...)
+	holder := exec.Command("unshare", append([]string{"--mount", "sh", "-c", script + " && echo && exec sleep 600"}, args...)...)
 	output, err := holder.StdoutPipe()
 	must(t, err)
 	must(t, holder.Start())
-	t.Cleanup(func() { _ = holder.Wait() }) // the test's context has killed it
+	t.Cleanup(func() {
+		must(t, holder.Process.Kill())
+		_ = holder.Wait() // only reaps
+	})
 	_, err = bufio.NewReader(output).ReadByte()
 	must(t, err)
 	return fmt.Sprintf("/proc/%d/ns/mnt", holder.Process.Pid)
