@@ -242,7 +242,7 @@ func (lab *templateLab) testRefusals(t *testing.T) {
 	for words, spec := range map[string]wire.CreateBuild{
 		`line 2: the instruction "ONBUILD"`: {Dockerfile: "FROM paddock/base\nONBUILD RUN true"},
 		"line 1: there is no template":      {Dockerfile: "FROM paddock/absent"},
-		"line 2: the image is for":          {Dockerfile: "# arm\nFROM " + arm, RegistryUsername: "ada", RegistryPassword: lab.password},
+		"arm:1: the image is for":           {Dockerfile: "# arm\nFROM " + arm, RegistryUsername: "ada", RegistryPassword: lab.password},
 		"credentials":                       {Image: lab.image, RegistryUsername: "ada", RegistryPassword: "wrong"},
 		"layer 1 of 1":                      {Archive: archive(ocitest.Layer{ocitest.File("../escaped", "")})},
 		"archive":                           {Archive: lab.upload(t, []byte("no tar at all"))},

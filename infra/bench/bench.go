@@ -59,6 +59,10 @@ var measures = []measure{
 	{"egress", (*lab).findNginx, egressRates},
 	{"egress-rules", nil, egressRules},
 	{"egress-memory", nil, egressMemory},
+	{"console-list", nil, consoleList},
+	{"fleet-rate", (*lab).findPgbench, fleetRate},
+	{"fleet-scale", nil, fleetScale},
+	{"fleet-fairness", nil, fleetFairness},
 }
 
 // Names lists the measures, in the order in which they run.
