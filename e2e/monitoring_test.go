@@ -24,7 +24,7 @@ var (
 	sampleLine    = regexp.MustCompile(`(?m)^(\w+)(\{.*\})? `)
 	labelMatcher  = regexp.MustCompile(`(\w+)(=|!=|=~|!~)"[^"]*"`)
 	labelList     = regexp.MustCompile(`\b(?:by|on) \(([^)]*)\)`)
-	notASelector  = regexp.MustCompile(`\[[^\]]*\]|\b(and|or|unless|bool|sum|min|max|avg)\b|\b\w+\(`)
+	notASelector  = regexp.MustCompile(`\[[^\]]*\]|\b(and|or|unless|bool|sum|min|max|avg)\s|\b\w+\(`)
 	metricInQuery = regexp.MustCompile(`\b([a-z][\w:]*)(\{[^}]*\})?`)
 )
 

@@ -42,6 +42,7 @@ worker:
     region: us-east-1
   settings:
     pool: 16
+    pool-max: 64
     memory-mib: 491520
     # The VPC's resolver, so that tenants' names are not looked up in the cluster's DNS.
     egress-resolver: 10.0.0.2:53
