@@ -50,6 +50,7 @@ var measures = []measure{
 	{"create-cold", nil, createCold},
 	{"create-quota", nil, createQuota},
 	{"exec", (*lab).findRunc, execOverhead},
+	{"e2b", nil, e2bCreate},
 	{"suspend", nil, secondSuspend},
 	{"wake", nil, wake},
 	{"fork", nil, forkFresh},
