@@ -78,6 +78,8 @@ type ServerOptions struct {
 	Billing                  BillingOptions
 	Console                  ConsoleOptions
 	Log                      *slog.Logger
+
+	development bool // the server is dev's
 }
 
 func (o ServerOptions) check() error {
@@ -156,7 +158,7 @@ func StartServer(ctx context.Context, o ServerOptions) (_ *Server, err error) {
 	s.Address, s.RPCAddress = public.Addr(), internal.Addr()
 	for _, open := range []func(context.Context, ServerOptions) error{
 		s.openStores, s.openTenants, s.openQuota, s.openBuckets, s.openFleet, s.openOutbound, s.openUsage, s.openBilling,
-		s.openBuilds, s.openPreviews, s.openCode, s.openPeople,
+		s.openBuilds, s.openPreviews, s.openCode, s.openPeople, s.watchStores,
 	} {
 		if err := open(ctx, o); err != nil {
 			return nil, err
@@ -191,7 +193,12 @@ func (s *Server) openStores(ctx context.Context, o ServerOptions) (err error) {
 		return err
 	}
 	s.closers.addVoid(s.db.Close)
-	if s.trust, err = s.closers.openTrust(ctx, o.Data, o.Vault); err != nil {
+	if !o.development {
+		if err := refuseDevelopmentDatabase(ctx, s.db); err != nil {
+			return err
+		}
+	}
+	if s.trust, err = s.closers.openTrust(ctx, o.Data, o.Vault, o.development); err != nil {
 		return err
 	}
 	s.trust.authority = s.trust.authority.WithLifetime(cmp.Or(o.CertificateLifetime, DefaultCertificateLifetime))
