@@ -45,6 +45,7 @@ type browsed struct {
 }
 
 func TestBrowserTemplate(t *testing.T) {
+	t.Parallel()
 	owner, internet := newLongLab(t)
 	modules := stack.Must(filepath.Abs("../.tools/playwright/node_modules"))(t)
 	if _, err := os.Stat(modules); err != nil {

@@ -36,6 +36,7 @@ func uploadDockerImage(t *testing.T, owner *stack.Tenant) string {
 }
 
 func TestDockerInASandbox(t *testing.T) {
+	t.Parallel()
 	owner, internet := newLongLab(t)
 	registry := ocitest.Start(t)
 	registry.Push(t, "busybox:latest", ocitest.Image(t, oci.Config{Env: []string{"PATH=/bin"}}, ocitest.Busybox(t)))

@@ -20,7 +20,7 @@ var sampleContext = ocitest.Layer{
 }
 
 func pick(context []byte, instruction string) (*Selection, error) {
-	steps, _, planErr := plan("FROM a\n"+instruction, nil, State{})
+	steps, planErr := plan("FROM a\n" + instruction)
 	opened, err := OpenContext(bytes.NewReader(context), int64(len(context)))
 	if err = errors.Join(planErr, err); err != nil {
 		return nil, err

@@ -10,12 +10,13 @@ import (
 	"golang.org/x/text/encoding/unicode"
 )
 
-func plan(text string, args map[string]string, base State) ([]Step, State, error) {
-	file, err := Parse([]byte(text), args)
+func plan(text string) ([]Step, error) {
+	file, err := Parse([]byte(text), nil)
 	if err != nil {
-		return nil, State{}, err
+		return nil, err
 	}
-	return file.Plan(base)
+	steps, _, err := file.Plan(State{})
+	return steps, err
 }
 
 func wantMistake(t *testing.T, err error, words string) {
@@ -102,7 +103,7 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		"FROM a\nENV A=x" + strings.Repeat("\nENV A=$A$A$A$A", 40): "line 11: ",
 		"FROM a\n" + strings.Repeat("#", MaxBytes):                 "larger than 256 KiB",
 	} {
-		_, _, err := plan(text, nil, State{})
+		_, err := plan(text)
 		wantMistake(t, err, words)
 	}
 }
@@ -111,7 +112,7 @@ func FuzzPlan(f *testing.F) {
 	f.Add(sample)
 	f.Add("# escape=`\nFROM a\nENV A b\nENV B=${A//b/cc}\nCOPY <<-'A' <<B /c/\n\tone\nA\n$B\nB\nCMD []")
 	f.Fuzz(func(t *testing.T, text string) {
-		steps, _, err := plan(text, nil, State{})
+		steps, err := plan(text)
 		if err != nil {
 			wantMistake(t, err, "")
 		}

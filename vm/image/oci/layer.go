@@ -87,7 +87,7 @@ func (u *unpacker) apply(ctx context.Context, r io.Reader) error {
 	content := &meter{ctx: ctx, r: entries, limit: func() int64 { return u.limit }}
 	for {
 		header, err := entries.Next()
-		if err == io.EOF { //nolint:errorlint // a wrapped one is a broken download
+		if err == io.EOF { // a wrapped one is a broken download
 			return nil
 		} else if err != nil {
 			return unreadable(err)
