@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"paddock/fleet/internal/queries"
 	"paddock/fleet/nodes"
 	"paddock/fleet/workerpb"
 	"paddock/tenants"
@@ -196,12 +197,15 @@ func (s *Service) amend(ctx context.Context, op Operation, fn func(*txn, *Sandbo
 }
 
 func (t *txn) lockJob(op Operation) (j job, err error) {
-	if op.Sandbox != "" {
-		if j.sandbox, err = t.lock(op.Sandbox); err != nil {
-			return j, err
-		}
+	if op.Sandbox == "" {
+		j.op, err = decodeOperation(t.q.LockOperation(t.ctx, op.ID))
+		return j, err
 	}
-	j.op, err = decodeOperation(t.q.LockOperation(t.ctx, op.ID))
+	row, err := t.q.LockJob(t.ctx, queries.LockJobParams{Sandbox: op.Sandbox, Operation: op.ID})
+	if j.sandbox, err = decodeSandbox(row.Sandbox, err); err == nil {
+		err = j.sandbox.closedTo(t.caller)
+	}
+	j.op, err = decodeOperation(row.Operation, err)
 	return j, err
 }
 

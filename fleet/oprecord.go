@@ -48,6 +48,7 @@ type Operation struct {
 	// Outcome is nil until it is decided, and is not final news until EndedAt is set.
 	Outcome *Outcome
 
+	unsaved        bool // it has no row yet
 	subject        string
 	params         params
 	source, target id.Snapshot
@@ -79,7 +80,7 @@ type params struct {
 }
 
 func (t *txn) newOperation(kind Kind, p params) Operation {
-	return Operation{ID: id.New[id.Operation](), Kind: kind, Caller: t.caller, CreatedAt: t.now, params: p}
+	return Operation{ID: id.New[id.Operation](), Kind: kind, Caller: t.caller, CreatedAt: t.now, params: p, unsaved: true}
 }
 
 // cause is what the operation's events record.
@@ -111,13 +112,19 @@ func decodeOperation(row queries.Operation, err error) (Operation, error) {
 }
 
 func (t *txn) saveOperation(op *Operation) error {
-	row := queries.SaveOperationParams{
+	var outcome []byte
+	if op.Outcome != nil {
+		outcome = encode(op.Outcome)
+	}
+	if !op.unsaved {
+		return t.later.UpdateOperation(t.ctx, queries.UpdateOperationParams{
+			ID: op.ID, Params: encode(op.params), SourceSnapshotID: op.source, TargetSnapshotID: op.target, Outcome: outcome, EndedAt: op.EndedAt,
+		})
+	}
+	op.unsaved = false
+	return t.later.InsertOperation(t.ctx, queries.InsertOperationParams{
 		ID: op.ID, TenantID: op.Caller.Tenant, Subject: op.subject, SandboxID: op.Sandbox, Kind: string(op.Kind),
 		Caller: encode(op.Caller), Params: encode(op.params), SourceSnapshotID: op.source, TargetSnapshotID: op.target,
-		CreatedAt: op.CreatedAt, EndedAt: op.EndedAt, RetrySeconds: retryPeriod.Seconds(),
-	}
-	if op.Outcome != nil {
-		row.Outcome = encode(op.Outcome)
-	}
-	return t.later.SaveOperation(t.ctx, row)
+		Outcome: outcome, CreatedAt: op.CreatedAt, EndedAt: op.EndedAt, RetrySeconds: retryPeriod.Seconds(),
+	})
 }

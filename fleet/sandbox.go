@@ -128,8 +128,8 @@ func decodeSandbox(row queries.Sandbox, err error) (Sandbox, error) {
 	return sb, nil
 }
 
-func (sb *Sandbox) encode() queries.SaveSandboxParams {
-	return queries.SaveSandboxParams{
+func (sb *Sandbox) encode() queries.InsertSandboxParams {
+	return queries.InsertSandboxParams{
 		ID: sb.ID, TenantID: sb.Tenant, Subject: sb.Subject, State: string(sb.State), Seq: sb.seq, Template: sb.Template,
 		Vcpus: int32(sb.Size.VCPUs), MemoryMib: int32(sb.Size.MemoryMiB), DiskMib: int32(sb.Size.DiskMiB),
 		Env: encodeMap(sb.env), Labels: encodeMap(sb.Labels), Timing: encode(sb.Timing), Schedule: encode(sb.Schedule),
@@ -137,6 +137,16 @@ func (sb *Sandbox) encode() queries.SaveSandboxParams {
 		SnapshotID: sb.snapshot, ParentID: sb.Parent, Generation: int32(sb.Generation), RecoveredFrom: sb.RecoveredFrom,
 		Egress: encode(sb.Egress), EgressChanges: sb.egressChanges,
 		DueAt: sb.dueAt(), EndReason: sb.EndReason, CreatedAt: sb.CreatedAt, EndedAt: sb.EndedAt,
+	}
+}
+
+// changeable is the part of a sandbox's row that an update writes.
+func changeable(row queries.InsertSandboxParams) queries.UpdateSandboxParams {
+	return queries.UpdateSandboxParams{
+		ID: row.ID, State: row.State, Seq: row.Seq, Env: row.Env, Labels: row.Labels, Timing: row.Timing, Schedule: row.Schedule,
+		NodeID: row.NodeID, ReservedMemoryMib: row.ReservedMemoryMib, ReservedDiskMib: row.ReservedDiskMib,
+		SnapshotID: row.SnapshotID, Generation: row.Generation, RecoveredFrom: row.RecoveredFrom, Egress: row.Egress, EgressChanges: row.EgressChanges,
+		DueAt: row.DueAt, EndReason: row.EndReason, EndedAt: row.EndedAt, Now: row.Now, Cause: row.Cause,
 	}
 }
 

@@ -10,21 +10,27 @@ SELECT sqlc.embed(s), coalesce(o.id, '')::text AS open_id, coalesce(o.kind, ''):
 FROM sandboxes s LEFT JOIN operations o ON o.sandbox_id = s.id AND o.ended_at IS NULL
 WHERE s.id = $1;
 
--- name: SaveSandbox :exec
--- A cause records the state as an event too.
+-- name: InsertSandbox :exec
 WITH saved AS (
     INSERT INTO sandboxes (
         id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib,
         reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at,
         egress, egress_changes)
     VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26)
-    ON CONFLICT (id) DO UPDATE SET
-        state = excluded.state, seq = excluded.seq, env = excluded.env, labels = excluded.labels, node_id = excluded.node_id,
-        reserved_memory_mib = excluded.reserved_memory_mib, reserved_disk_mib = excluded.reserved_disk_mib,
-        snapshot_id = excluded.snapshot_id, generation = excluded.generation, recovered_from = excluded.recovered_from,
-        timing = excluded.timing, schedule = excluded.schedule, due_at = excluded.due_at,
-        end_reason = excluded.end_reason, ended_at = excluded.ended_at, egress = excluded.egress, egress_changes = excluded.egress_changes
     RETURNING id, tenant_id, subject, state
+)
+INSERT INTO sandbox_events (sandbox_id, tenant_id, subject, state, time, cause)
+SELECT saved.id, saved.tenant_id, saved.subject, saved.state, sqlc.arg(now), sqlc.arg(cause)::text FROM saved;
+
+-- name: UpdateSandbox :exec
+-- A cause records the state as an event too.
+WITH saved AS (
+    UPDATE sandboxes s SET
+        state = $2, seq = $3, env = $4, labels = $5, node_id = $6, reserved_memory_mib = $7, reserved_disk_mib = $8, snapshot_id = $9,
+        generation = $10, recovered_from = $11, timing = $12, schedule = $13, due_at = $14, end_reason = $15, ended_at = $16,
+        egress = $17, egress_changes = $18
+    WHERE s.id = $1
+    RETURNING s.id, s.tenant_id, s.subject, s.state
 )
 INSERT INTO sandbox_events (sandbox_id, tenant_id, subject, state, time, cause)
 SELECT saved.id, saved.tenant_id, saved.subject, saved.state, sqlc.arg(now), sqlc.arg(cause)::text FROM saved WHERE sqlc.arg(cause)::text <> '';

@@ -131,8 +131,13 @@ func (t *txn) save(sb *Sandbox, cause string) error {
 	if changed || sb.Generation != sb.savedGeneration {
 		row.Now, row.Cause = t.now, cause
 	}
-	sb.markSaved()
-	if err := t.later.SaveSandbox(t.ctx, row); err != nil || was.Node == "" || was == sb.held {
+	var err error
+	if sb.savedState == "" {
+		err = t.later.InsertSandbox(t.ctx, row)
+	} else {
+		err = t.later.UpdateSandbox(t.ctx, changeable(row))
+	}
+	if sb.markSaved(); err != nil || was.Node == "" || was == sb.held {
 		return err
 	}
 	return nodes.Release(t.ctx, db.Later(t.tx), was)

@@ -89,8 +89,10 @@ END
 $$;
 -- +goose StatementEnd
 CREATE TRIGGER count_sandbox AFTER INSERT OR DELETE ON sandboxes FOR EACH ROW EXECUTE FUNCTION count_sandbox();
+-- The condition is compiled for each statement, so it names the columns that counted reads, and does not call it.
 CREATE TRIGGER recount_sandbox AFTER UPDATE ON sandboxes FOR EACH ROW
-    WHEN (OLD.node_id IS DISTINCT FROM NEW.node_id OR counted(OLD) <> counted(NEW)) EXECUTE FUNCTION count_sandbox();
+    WHEN (OLD.node_id IS DISTINCT FROM NEW.node_id OR OLD.ended_at IS DISTINCT FROM NEW.ended_at OR OLD.labels <> NEW.labels)
+    EXECUTE FUNCTION count_sandbox();
 
 -- The triggers have locked both tables, so nothing changes between this count and their start.
 INSERT INTO quotas (tenant_id, sandboxes, vcpus, memory_mib)

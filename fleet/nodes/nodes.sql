@@ -1,6 +1,5 @@
 -- name: Report :one
--- A node that is lost or revoked keeps its seen_at, and so gets no lease. Nor does a brief heartbeat renew
--- a lease that is near its end, since a server may have stopped telling the node of changes.
+-- A node that is lost or revoked keeps its seen_at, and so gets no lease.
 INSERT INTO nodes AS n (
     id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, package_hosts, pools,
     labels, version, away, older_compats, growing_pools, seen_at)
@@ -12,10 +11,16 @@ ON CONFLICT (id) DO UPDATE SET
     pooled = excluded.pooled, package_hosts = excluded.package_hosts, pools = excluded.pools,
     labels = excluded.labels, version = excluded.version, away = excluded.away, older_compats = excluded.older_compats,
     growing_pools = excluded.growing_pools,
-    seen_at = CASE WHEN n.lost_at IS NULL AND (NOT sqlc.arg(brief)::boolean OR n.seen_at > now() - make_interval(secs => sqlc.arg(brief_seconds)::float8))
-        THEN greatest(n.seen_at, excluded.seen_at) ELSE n.seen_at END
+    seen_at = CASE WHEN n.lost_at IS NULL THEN greatest(n.seen_at, excluded.seen_at) ELSE n.seen_at END
 WHERE n.revoked_at IS NULL
-RETURNING lost_at, cache_digest, (seen_at >= now())::boolean AS renewed, (intent = 'open')::boolean AS open,
+RETURNING lost_at, cache_digest, (intent = 'open')::boolean AS open,
+    (discard_unknown OR (SELECT restoring_since IS NOT NULL FROM service_clock))::boolean AS in_doubt;
+
+-- name: ReportBrief :one
+-- This renews no lease that is near its end, since a server may have stopped telling the node of changes.
+UPDATE nodes SET disk_low = $2, pooled = $3, pools = $4, away = $5, older_compats = $6, seen_at = greatest(seen_at, now())
+WHERE id = $1 AND lost_at IS NULL AND revoked_at IS NULL AND seen_at > now() - make_interval(secs => sqlc.arg(within_seconds)::float8)
+RETURNING lost_at, cache_digest, (intent = 'open')::boolean AS open,
     (discard_unknown OR (SELECT restoring_since IS NOT NULL FROM service_clock))::boolean AS in_doubt;
 
 -- name: SetCache :exec

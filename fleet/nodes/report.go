@@ -21,7 +21,7 @@ import (
 var (
 	ErrLost    = errors.New("this node was marked lost, and gets a lease again once its old VMs are gone")
 	ErrRevoked = errors.New("this node has been revoked; to join again, empty its data folder")
-	ErrBrief   = errors.New("this node's lease is near its end, and only a full report renews it")
+	ErrBrief   = errors.New("only a full report can renew this node's lease")
 )
 
 // briefWithin is how soon after the last heartbeat a brief one must come. The rest of
@@ -42,25 +42,14 @@ func (r *Registry) Report(ctx context.Context, node id.Node, beat *workerpb.Hear
 
 // Renew records a heartbeat, and so renews the node's lease.
 func (r *Registry) Renew(ctx context.Context, node id.Node, beat *workerpb.HeartbeatRequest) (Standing, error) {
-	labels := []byte("{}")
-	if len(beat.GetLabels()) > 0 {
-		labels, _ = json.Marshal(beat.GetLabels()) // strings always can be
-	}
-	row, err := r.q.Report(ctx, queries.ReportParams{
-		ID: node, Address: beat.GetAddress(), Compat: beat.GetCompat().GetKey(), HostKernel: beat.GetCompat().GetHostKernel(),
-		BaseBuild: beat.GetBaseBuild(), Vcpus: beat.GetVcpus(), MemoryMib: beat.GetMemoryMib(), DiskMib: beat.GetDiskMib(),
-		OverheadMib: beat.GetOverheadMib(), DiskLow: beat.GetDiskLow(), Pooled: beat.GetPooled(),
-		PackageHosts: append([]string{}, beat.GetPackageHosts()...), Pools: append([]string{}, beat.GetPooledSnapshotIds()...),
-		Labels: labels, Version: beat.GetVersion(), Away: beat.GetStopping(), OlderCompats: append([]string{}, beat.GetOlderCompats()...),
-		GrowingPools: slices.AppendSeq([]string{}, maps.Keys(beat.GetPoolLimits())), Brief: beat.GetBrief(), BriefSeconds: briefWithin.Seconds(),
-	})
+	row, err := r.record(ctx, node, beat)
 	switch {
+	case errors.Is(err, pgx.ErrNoRows) && beat.GetBrief():
+		return Standing{}, ErrBrief
 	case errors.Is(err, pgx.ErrNoRows):
 		return Standing{}, ErrRevoked
 	case err != nil:
 		return Standing{}, err
-	case beat.GetBrief() && (!row.Renewed || row.LostAt != nil): // it does not show that a lost node is clean
-		return Standing{}, ErrBrief
 	case row.LostAt != nil:
 		return Standing{}, ErrLost
 	}
@@ -69,4 +58,26 @@ func (r *Registry) Renew(ctx context.Context, node id.Node, beat *workerpb.Heart
 		err = r.q.SetCache(ctx, queries.SetCacheParams{Node: string(node), Snapshots: cached, Digest: digest[:]})
 	}
 	return Standing{Open: row.Open, InDoubt: row.InDoubt}, err
+}
+
+func (r *Registry) record(ctx context.Context, node id.Node, beat *workerpb.HeartbeatRequest) (queries.ReportRow, error) {
+	pools, olderCompats := append([]string{}, beat.GetPooledSnapshotIds()...), append([]string{}, beat.GetOlderCompats()...)
+	if beat.GetBrief() { // the rest is as in the same worker's last full report
+		row, err := r.q.ReportBrief(ctx, queries.ReportBriefParams{
+			ID: node, DiskLow: beat.GetDiskLow(), Pooled: beat.GetPooled(), Pools: pools, Away: beat.GetStopping(), OlderCompats: olderCompats,
+			WithinSeconds: briefWithin.Seconds(),
+		})
+		return queries.ReportRow(row), err
+	}
+	labels := []byte("{}")
+	if len(beat.GetLabels()) > 0 {
+		labels, _ = json.Marshal(beat.GetLabels()) // strings always can be
+	}
+	return r.q.Report(ctx, queries.ReportParams{
+		ID: node, Address: beat.GetAddress(), Compat: beat.GetCompat().GetKey(), HostKernel: beat.GetCompat().GetHostKernel(),
+		BaseBuild: beat.GetBaseBuild(), Vcpus: beat.GetVcpus(), MemoryMib: beat.GetMemoryMib(), DiskMib: beat.GetDiskMib(),
+		OverheadMib: beat.GetOverheadMib(), DiskLow: beat.GetDiskLow(), Pooled: beat.GetPooled(),
+		PackageHosts: append([]string{}, beat.GetPackageHosts()...), Pools: pools, OlderCompats: olderCompats,
+		Labels: labels, Version: beat.GetVersion(), Away: beat.GetStopping(), GrowingPools: slices.AppendSeq([]string{}, maps.Keys(beat.GetPoolLimits())),
+	})
 }

@@ -146,13 +146,16 @@ func (s *Service) build(ctx context.Context, node nodes.Node, name string, size 
 
 // BuildMissing boots base at its own size for each live node's build that lacks it.
 func (s *Service) BuildMissing(ctx context.Context) error {
-	all, err := s.nodes.List(ctx)
-	booted := map[string]bool{}
-	for _, node := range all {
-		if node.Live() && !booted[node.BaseBuild] {
-			_, buildErr := s.Ensure(ctx, node, workerpb.BaseSize)
-			booted[node.BaseBuild], err = buildErr == nil, errors.Join(err, buildErr)
+	size := workerpb.BaseSize
+	lacking, err := queries.New(s.db.System()).Unbooted(ctx, queries.UnbootedParams{
+		Vcpus: int32(size.VCPUs), MemoryMib: int32(size.MemoryMiB), DiskMib: int32(size.DiskMiB), LeaseSeconds: workerpb.Lease.Seconds(),
+	})
+	for _, nodeID := range lacking {
+		node, buildErr := s.nodes.Get(ctx, nodeID)
+		if buildErr == nil {
+			_, buildErr = s.Ensure(ctx, node, size)
 		}
+		err = errors.Join(err, buildErr)
 	}
 	return err
 }

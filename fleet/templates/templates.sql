@@ -80,3 +80,8 @@ SELECT d.template, (d.creates * exp(greatest(-50, extract(epoch FROM d.as_of - n
     WHERE d.template = ANY (n.growing_pools) AND n.intent = 'open' AND NOT n.away AND n.seen_at > now() - make_interval(secs => sqlc.arg(lease_seconds)::float8)
 ) AS nodes
 FROM pool_demand d;
+
+-- name: Unbooted :many
+SELECT n.id FROM nodes n WHERE n.seen_at > now() - make_interval(secs => sqlc.arg(lease_seconds)::float8) AND NOT EXISTS (
+    SELECT FROM base_snapshots b
+    WHERE b.base_build = n.base_build AND b.vcpus = sqlc.arg(vcpus) AND b.memory_mib = sqlc.arg(memory_mib) AND b.disk_mib = sqlc.arg(disk_mib));

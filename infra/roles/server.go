@@ -10,6 +10,8 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -53,6 +55,9 @@ const (
 	minCertificateLifetime     = 5 * time.Second
 	maxCertificateLifetime     = 365 * 24 * time.Hour
 )
+
+// serverGCPercent is above Go's default, at which a sixth of a server's CPU goes to collecting its small heap.
+const serverGCPercent = 300
 
 // ServerOptions are the settings of a server.
 type ServerOptions struct {
@@ -142,6 +147,9 @@ type Server struct {
 func StartServer(ctx context.Context, o ServerOptions) (_ *Server, err error) {
 	if err := o.check(); err != nil {
 		return nil, err
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(serverGCPercent)
 	}
 	s := &Server{options: o, forWorkers: http.NewServeMux(), metrics: prometheus.NewRegistry()}
 	defer s.closers.closeOnError(&err)

@@ -21,6 +21,9 @@ const (
 	quietFor  = 2 * time.Second
 	// requestCost stands for what a request takes outside its transactions.
 	requestCost = 400 * time.Microsecond
+	// Time in the database becomes debt by parts, with each request. Otherwise all that
+	// wait would go at once, before the cost of the first was known.
+	parts, maxUnbilled = 8, 100 * time.Millisecond
 	// maxPaced is how many of a tenant's requests may wait. More are refused.
 	maxPaced = 1000
 )
@@ -31,7 +34,13 @@ type shares struct {
 	rate  float64 // the time in the database that a paced tenant gets for each second
 
 	all       sync.Map // of *share, by tenant
-	lastQuiet atomic.Pointer[time.Time]
+	lastQuiet atomic.Pointer[call]
+}
+
+// call is a request of a tenant's that was quiet then.
+type call struct {
+	by *share
+	at time.Time
 }
 
 // share is what one tenant takes.
@@ -40,15 +49,14 @@ type share struct {
 	head    chan struct{} // held by the first request that is being paced
 	waiting atomic.Int32
 
-	mu   sync.Mutex
-	debt time.Duration // as of at; it shrinks at the rate
-	at   time.Time
+	mu       sync.Mutex
+	debt     time.Duration // as of at; it shrinks at the rate
+	at       time.Time
+	unbilled time.Duration
 }
 
 func newShares(connections, cores int) *shares {
-	s := &shares{turns: max(1, connections/3), rate: float64(max(2, cores)) / 8}
-	s.lastQuiet.Store(&time.Time{})
-	return s
+	return &shares{turns: max(1, connections/3), rate: float64(max(2, cores)) / 8}
 }
 
 func defaultShares(connections int32) *shares {
@@ -63,14 +71,33 @@ func (s *shares) of(tenant id.Tenant) *share {
 	return found.(*share)
 }
 
-// charge adds to a tenant's debt, and returns it.
-func (s *shares) charge(own *share, cost time.Duration) time.Duration {
+// update brings a tenant's debt up to date, lets change add to it, and returns it. change may be nil.
+func (s *shares) update(own *share, change func()) time.Duration {
 	own.mu.Lock()
 	defer own.mu.Unlock()
 	now := time.Now()
-	repaid := time.Duration(float64(now.Sub(own.at)) * s.rate)
-	own.debt, own.at = min(max(0, own.debt-repaid)+cost, maxDebt), now
+	own.debt, own.at = max(0, own.debt-time.Duration(float64(now.Sub(own.at))*s.rate)), now
+	if change != nil {
+		change()
+	}
+	own.debt = min(own.debt, maxDebt)
 	return own.debt
+}
+
+// spend counts time in the database.
+func (s *shares) spend(own *share, took time.Duration) {
+	s.update(own, func() {
+		excess := max(0, own.unbilled+took-maxUnbilled)
+		own.unbilled, own.debt = own.unbilled+took-excess, own.debt+excess
+	})
+}
+
+// admit counts a request.
+func (s *shares) admit(own *share) {
+	s.update(own, func() {
+		part := own.unbilled / parts
+		own.unbilled, own.debt = own.unbilled-part, own.debt+part+requestCost
+	})
 }
 
 // turn waits until a tenant may have one more connection. The time until done is charged to it.
@@ -83,7 +110,7 @@ func (s *shares) turn(ctx context.Context, tenant id.Tenant) (done func(), err e
 	}
 	start := time.Now()
 	return func() {
-		s.charge(own, time.Since(start))
+		s.spend(own, time.Since(start))
 		<-own.turns
 	}, nil
 }
@@ -94,19 +121,20 @@ func (d *DB) Pace(ctx context.Context, tenant id.Tenant) error { return d.shares
 
 func (s *shares) pace(ctx context.Context, tenant id.Tenant) error {
 	own := s.of(tenant)
-	debt := s.charge(own, 0)
+	debt := s.update(own, nil)
 	if debt < quietDebt {
-		s.lastQuiet.Store(new(time.Now()))
+		s.lastQuiet.Store(&call{own, time.Now()})
 	}
 	if s.delay(debt) > 0 || own.waiting.Load() > 0 {
 		return s.queue(ctx, own)
 	}
-	s.charge(own, requestCost)
+	s.admit(own)
 	return nil
 }
 
 func (s *shares) delay(debt time.Duration) time.Duration {
-	if debt <= burst || time.Since(*s.lastQuiet.Load()) > quietFor {
+	last := s.lastQuiet.Load()
+	if debt <= burst || last == nil || time.Since(last.at) > quietFor || s.update(last.by, nil) >= quietDebt {
 		return 0
 	}
 	return time.Duration(float64(debt-burst) / s.rate)
@@ -126,7 +154,7 @@ func (s *shares) queue(ctx context.Context, own *share) error {
 	}
 	// Transactions that end meanwhile add to the debt, so the wait is renewed, but only so often.
 	for range 4 {
-		delay := s.delay(s.charge(own, 0))
+		delay := s.delay(s.update(own, nil))
 		if delay == 0 {
 			break
 		}
@@ -136,6 +164,6 @@ func (s *shares) queue(ctx context.Context, own *share) error {
 			return ctx.Err()
 		}
 	}
-	s.charge(own, requestCost)
+	s.admit(own)
 	return nil
 }

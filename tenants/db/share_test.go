@@ -46,6 +46,10 @@ func TestAFloodIsPacedOnlyWhileAQuietTenantCalls(t *testing.T) {
 			}
 		}
 		flood := load(ctx, s, &group, 20, 0)
+		time.Sleep(time.Second)
+		if got := flood.Load(); got < 2490 {
+			t.Errorf("a flood that began as a quiet tenant held itself back, to %d requests", got)
+		}
 		expect("five connections' worth", flood, 2490, 2510)
 		quietCtx, leave := context.WithCancel(ctx)
 		quiet := load(quietCtx, s, &group, 1, 48*time.Millisecond)
@@ -59,7 +63,7 @@ func TestAFloodIsPacedOnlyWhileAQuietTenantCalls(t *testing.T) {
 func TestTooManyWaitingRequestsAreRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, loud := newShares(16, 2), id.New[id.Tenant]()
-		s.charge(s.of(loud), time.Hour)
+		s.spend(s.of(loud), time.Hour)
 		if err := s.pace(t.Context(), id.New[id.Tenant]()); err != nil {
 			t.Fatal(err)
 		}

@@ -84,6 +84,110 @@ func (q *Queries) GetOperation(ctx context.Context, argID id.Operation) (Operati
 	return i, err
 }
 
+const insertOperation = `-- name: InsertOperation :exec
+INSERT INTO operations (
+    id, tenant_id, subject, sandbox_id, kind, caller, params, source_snapshot_id, target_snapshot_id, outcome, created_at, ended_at, retry_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, now() + make_interval(secs => $13::float8))
+`
+
+type InsertOperationParams struct {
+	ID               id.Operation
+	TenantID         id.Tenant
+	Subject          string
+	SandboxID        id.Sandbox
+	Kind             string
+	Caller           []byte
+	Params           []byte
+	SourceSnapshotID id.Snapshot
+	TargetSnapshotID id.Snapshot
+	Outcome          []byte
+	CreatedAt        time.Time
+	EndedAt          *time.Time
+	RetrySeconds     float64
+}
+
+func (q *Queries) InsertOperation(ctx context.Context, arg InsertOperationParams) error {
+	_, err := q.db.Exec(ctx, insertOperation,
+		arg.ID,
+		arg.TenantID,
+		arg.Subject,
+		arg.SandboxID,
+		arg.Kind,
+		arg.Caller,
+		arg.Params,
+		arg.SourceSnapshotID,
+		arg.TargetSnapshotID,
+		arg.Outcome,
+		arg.CreatedAt,
+		arg.EndedAt,
+		arg.RetrySeconds,
+	)
+	return err
+}
+
+const lockJob = `-- name: LockJob :one
+SELECT s.id, s.tenant_id, s.subject, s.state, s.seq, s.template, s.vcpus, s.memory_mib, s.disk_mib, s.env, s.labels, s.node_id, s.reserved_memory_mib, s.reserved_disk_mib, s.snapshot_id, s.parent_id, s.generation, s.recovered_from, s.timing, s.schedule, s.due_at, s.end_reason, s.created_at, s.ended_at, s.egress, s.egress_changes, o.id, o.tenant_id, o.subject, o.sandbox_id, o.kind, o.caller, o.params, o.source_snapshot_id, o.target_snapshot_id, o.outcome, o.retry_at, o.created_at, o.ended_at FROM sandboxes s, operations o WHERE s.id = $1 AND o.id = $2
+FOR NO KEY UPDATE OF s FOR NO KEY UPDATE OF o
+`
+
+type LockJobParams struct {
+	Sandbox   id.Sandbox
+	Operation id.Operation
+}
+
+type LockJobRow struct {
+	Sandbox   Sandbox
+	Operation Operation
+}
+
+// Rows are locked in the order of the clauses.
+func (q *Queries) LockJob(ctx context.Context, arg LockJobParams) (LockJobRow, error) {
+	row := q.db.QueryRow(ctx, lockJob, arg.Sandbox, arg.Operation)
+	var i LockJobRow
+	err := row.Scan(
+		&i.Sandbox.ID,
+		&i.Sandbox.TenantID,
+		&i.Sandbox.Subject,
+		&i.Sandbox.State,
+		&i.Sandbox.Seq,
+		&i.Sandbox.Template,
+		&i.Sandbox.Vcpus,
+		&i.Sandbox.MemoryMib,
+		&i.Sandbox.DiskMib,
+		&i.Sandbox.Env,
+		&i.Sandbox.Labels,
+		&i.Sandbox.NodeID,
+		&i.Sandbox.ReservedMemoryMib,
+		&i.Sandbox.ReservedDiskMib,
+		&i.Sandbox.SnapshotID,
+		&i.Sandbox.ParentID,
+		&i.Sandbox.Generation,
+		&i.Sandbox.RecoveredFrom,
+		&i.Sandbox.Timing,
+		&i.Sandbox.Schedule,
+		&i.Sandbox.DueAt,
+		&i.Sandbox.EndReason,
+		&i.Sandbox.CreatedAt,
+		&i.Sandbox.EndedAt,
+		&i.Sandbox.Egress,
+		&i.Sandbox.EgressChanges,
+		&i.Operation.ID,
+		&i.Operation.TenantID,
+		&i.Operation.Subject,
+		&i.Operation.SandboxID,
+		&i.Operation.Kind,
+		&i.Operation.Caller,
+		&i.Operation.Params,
+		&i.Operation.SourceSnapshotID,
+		&i.Operation.TargetSnapshotID,
+		&i.Operation.Outcome,
+		&i.Operation.RetryAt,
+		&i.Operation.CreatedAt,
+		&i.Operation.EndedAt,
+	)
+	return i, err
+}
+
 const lockOperation = `-- name: LockOperation :one
 SELECT id, tenant_id, subject, sandbox_id, kind, caller, params, source_snapshot_id, target_snapshot_id, outcome, retry_at, created_at, ended_at FROM operations WHERE id = $1 FOR NO KEY UPDATE
 `
@@ -152,46 +256,27 @@ func (q *Queries) PruneOperations(ctx context.Context, arg PruneOperationsParams
 	return result.RowsAffected(), nil
 }
 
-const saveOperation = `-- name: SaveOperation :exec
-INSERT INTO operations (
-    id, tenant_id, subject, sandbox_id, kind, caller, params, source_snapshot_id, target_snapshot_id, outcome, created_at, ended_at, retry_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, now() + make_interval(secs => $13::float8))
-ON CONFLICT (id) DO UPDATE SET
-    source_snapshot_id = excluded.source_snapshot_id, target_snapshot_id = excluded.target_snapshot_id,
-    params = excluded.params, outcome = excluded.outcome, ended_at = excluded.ended_at
+const updateOperation = `-- name: UpdateOperation :exec
+UPDATE operations SET source_snapshot_id = $2, target_snapshot_id = $3, params = $4, outcome = $5, ended_at = $6 WHERE id = $1
 `
 
-type SaveOperationParams struct {
+type UpdateOperationParams struct {
 	ID               id.Operation
-	TenantID         id.Tenant
-	Subject          string
-	SandboxID        id.Sandbox
-	Kind             string
-	Caller           []byte
-	Params           []byte
 	SourceSnapshotID id.Snapshot
 	TargetSnapshotID id.Snapshot
+	Params           []byte
 	Outcome          []byte
-	CreatedAt        time.Time
 	EndedAt          *time.Time
-	RetrySeconds     float64
 }
 
-func (q *Queries) SaveOperation(ctx context.Context, arg SaveOperationParams) error {
-	_, err := q.db.Exec(ctx, saveOperation,
+func (q *Queries) UpdateOperation(ctx context.Context, arg UpdateOperationParams) error {
+	_, err := q.db.Exec(ctx, updateOperation,
 		arg.ID,
-		arg.TenantID,
-		arg.Subject,
-		arg.SandboxID,
-		arg.Kind,
-		arg.Caller,
-		arg.Params,
 		arg.SourceSnapshotID,
 		arg.TargetSnapshotID,
+		arg.Params,
 		arg.Outcome,
-		arg.CreatedAt,
 		arg.EndedAt,
-		arg.RetrySeconds,
 	)
 	return err
 }

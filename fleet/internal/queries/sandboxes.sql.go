@@ -213,6 +213,84 @@ func (q *Queries) HeldSandboxes(ctx context.Context, arg HeldSandboxesParams) ([
 	return items, nil
 }
 
+const insertSandbox = `-- name: InsertSandbox :exec
+WITH saved AS (
+    INSERT INTO sandboxes (
+        id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib,
+        reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at,
+        egress, egress_changes)
+    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26)
+    RETURNING id, tenant_id, subject, state
+)
+INSERT INTO sandbox_events (sandbox_id, tenant_id, subject, state, time, cause)
+SELECT saved.id, saved.tenant_id, saved.subject, saved.state, $27, $28::text FROM saved
+`
+
+type InsertSandboxParams struct {
+	ID                id.Sandbox
+	TenantID          id.Tenant
+	Subject           string
+	State             string
+	Seq               int64
+	Template          string
+	Vcpus             int32
+	MemoryMib         int32
+	DiskMib           int32
+	Env               []byte
+	Labels            []byte
+	NodeID            id.Node
+	ReservedMemoryMib int32
+	ReservedDiskMib   int32
+	SnapshotID        id.Snapshot
+	ParentID          id.Sandbox
+	Generation        int32
+	RecoveredFrom     id.Checkpoint
+	Timing            []byte
+	Schedule          []byte
+	DueAt             *time.Time
+	EndReason         string
+	CreatedAt         time.Time
+	EndedAt           *time.Time
+	Egress            []byte
+	EgressChanges     int64
+	Now               time.Time
+	Cause             string
+}
+
+func (q *Queries) InsertSandbox(ctx context.Context, arg InsertSandboxParams) error {
+	_, err := q.db.Exec(ctx, insertSandbox,
+		arg.ID,
+		arg.TenantID,
+		arg.Subject,
+		arg.State,
+		arg.Seq,
+		arg.Template,
+		arg.Vcpus,
+		arg.MemoryMib,
+		arg.DiskMib,
+		arg.Env,
+		arg.Labels,
+		arg.NodeID,
+		arg.ReservedMemoryMib,
+		arg.ReservedDiskMib,
+		arg.SnapshotID,
+		arg.ParentID,
+		arg.Generation,
+		arg.RecoveredFrom,
+		arg.Timing,
+		arg.Schedule,
+		arg.DueAt,
+		arg.EndReason,
+		arg.CreatedAt,
+		arg.EndedAt,
+		arg.Egress,
+		arg.EgressChanges,
+		arg.Now,
+		arg.Cause,
+	)
+	return err
+}
+
 const listDeletedSandboxes = `-- name: ListDeletedSandboxes :many
 SELECT id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib, reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at, egress, egress_changes FROM sandboxes
 WHERE state = 'deleted' AND $1::text = state AND $2::text IN ('', subject)
@@ -518,91 +596,6 @@ func (q *Queries) PlacedSandboxes(ctx context.Context, nodeID id.Node) ([]Placed
 	return items, nil
 }
 
-const saveSandbox = `-- name: SaveSandbox :exec
-WITH saved AS (
-    INSERT INTO sandboxes (
-        id, tenant_id, subject, state, seq, template, vcpus, memory_mib, disk_mib, env, labels, node_id, reserved_memory_mib,
-        reserved_disk_mib, snapshot_id, parent_id, generation, recovered_from, timing, schedule, due_at, end_reason, created_at, ended_at,
-        egress, egress_changes)
-    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26)
-    ON CONFLICT (id) DO UPDATE SET
-        state = excluded.state, seq = excluded.seq, env = excluded.env, labels = excluded.labels, node_id = excluded.node_id,
-        reserved_memory_mib = excluded.reserved_memory_mib, reserved_disk_mib = excluded.reserved_disk_mib,
-        snapshot_id = excluded.snapshot_id, generation = excluded.generation, recovered_from = excluded.recovered_from,
-        timing = excluded.timing, schedule = excluded.schedule, due_at = excluded.due_at,
-        end_reason = excluded.end_reason, ended_at = excluded.ended_at, egress = excluded.egress, egress_changes = excluded.egress_changes
-    RETURNING id, tenant_id, subject, state
-)
-INSERT INTO sandbox_events (sandbox_id, tenant_id, subject, state, time, cause)
-SELECT saved.id, saved.tenant_id, saved.subject, saved.state, $27, $28::text FROM saved WHERE $28::text <> ''
-`
-
-type SaveSandboxParams struct {
-	ID                id.Sandbox
-	TenantID          id.Tenant
-	Subject           string
-	State             string
-	Seq               int64
-	Template          string
-	Vcpus             int32
-	MemoryMib         int32
-	DiskMib           int32
-	Env               []byte
-	Labels            []byte
-	NodeID            id.Node
-	ReservedMemoryMib int32
-	ReservedDiskMib   int32
-	SnapshotID        id.Snapshot
-	ParentID          id.Sandbox
-	Generation        int32
-	RecoveredFrom     id.Checkpoint
-	Timing            []byte
-	Schedule          []byte
-	DueAt             *time.Time
-	EndReason         string
-	CreatedAt         time.Time
-	EndedAt           *time.Time
-	Egress            []byte
-	EgressChanges     int64
-	Now               time.Time
-	Cause             string
-}
-
-// A cause records the state as an event too.
-func (q *Queries) SaveSandbox(ctx context.Context, arg SaveSandboxParams) error {
-	_, err := q.db.Exec(ctx, saveSandbox,
-		arg.ID,
-		arg.TenantID,
-		arg.Subject,
-		arg.State,
-		arg.Seq,
-		arg.Template,
-		arg.Vcpus,
-		arg.MemoryMib,
-		arg.DiskMib,
-		arg.Env,
-		arg.Labels,
-		arg.NodeID,
-		arg.ReservedMemoryMib,
-		arg.ReservedDiskMib,
-		arg.SnapshotID,
-		arg.ParentID,
-		arg.Generation,
-		arg.RecoveredFrom,
-		arg.Timing,
-		arg.Schedule,
-		arg.DueAt,
-		arg.EndReason,
-		arg.CreatedAt,
-		arg.EndedAt,
-		arg.Egress,
-		arg.EgressChanges,
-		arg.Now,
-		arg.Cause,
-	)
-	return err
-}
-
 const subjectSandboxes = `-- name: SubjectSandboxes :many
 SELECT id FROM sandboxes WHERE subject = $1 AND subject <> '' AND (state <> 'deleted' OR node_id IS NOT NULL) LIMIT $2
 `
@@ -649,4 +642,67 @@ func (q *Queries) TickClock(ctx context.Context, outageSeconds float64) (TickClo
 	var i TickClockRow
 	err := row.Scan(&i.Previous, &i.Now)
 	return i, err
+}
+
+const updateSandbox = `-- name: UpdateSandbox :exec
+WITH saved AS (
+    UPDATE sandboxes s SET
+        state = $2, seq = $3, env = $4, labels = $5, node_id = $6, reserved_memory_mib = $7, reserved_disk_mib = $8, snapshot_id = $9,
+        generation = $10, recovered_from = $11, timing = $12, schedule = $13, due_at = $14, end_reason = $15, ended_at = $16,
+        egress = $17, egress_changes = $18
+    WHERE s.id = $1
+    RETURNING s.id, s.tenant_id, s.subject, s.state
+)
+INSERT INTO sandbox_events (sandbox_id, tenant_id, subject, state, time, cause)
+SELECT saved.id, saved.tenant_id, saved.subject, saved.state, $19, $20::text FROM saved WHERE $20::text <> ''
+`
+
+type UpdateSandboxParams struct {
+	ID                id.Sandbox
+	State             string
+	Seq               int64
+	Env               []byte
+	Labels            []byte
+	NodeID            id.Node
+	ReservedMemoryMib int32
+	ReservedDiskMib   int32
+	SnapshotID        id.Snapshot
+	Generation        int32
+	RecoveredFrom     id.Checkpoint
+	Timing            []byte
+	Schedule          []byte
+	DueAt             *time.Time
+	EndReason         string
+	EndedAt           *time.Time
+	Egress            []byte
+	EgressChanges     int64
+	Now               time.Time
+	Cause             string
+}
+
+// A cause records the state as an event too.
+func (q *Queries) UpdateSandbox(ctx context.Context, arg UpdateSandboxParams) error {
+	_, err := q.db.Exec(ctx, updateSandbox,
+		arg.ID,
+		arg.State,
+		arg.Seq,
+		arg.Env,
+		arg.Labels,
+		arg.NodeID,
+		arg.ReservedMemoryMib,
+		arg.ReservedDiskMib,
+		arg.SnapshotID,
+		arg.Generation,
+		arg.RecoveredFrom,
+		arg.Timing,
+		arg.Schedule,
+		arg.DueAt,
+		arg.EndReason,
+		arg.EndedAt,
+		arg.Egress,
+		arg.EgressChanges,
+		arg.Now,
+		arg.Cause,
+	)
+	return err
 }

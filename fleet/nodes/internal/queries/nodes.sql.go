@@ -181,10 +181,9 @@ ON CONFLICT (id) DO UPDATE SET
     pooled = excluded.pooled, package_hosts = excluded.package_hosts, pools = excluded.pools,
     labels = excluded.labels, version = excluded.version, away = excluded.away, older_compats = excluded.older_compats,
     growing_pools = excluded.growing_pools,
-    seen_at = CASE WHEN n.lost_at IS NULL AND (NOT $19::boolean OR n.seen_at > now() - make_interval(secs => $20::float8))
-        THEN greatest(n.seen_at, excluded.seen_at) ELSE n.seen_at END
+    seen_at = CASE WHEN n.lost_at IS NULL THEN greatest(n.seen_at, excluded.seen_at) ELSE n.seen_at END
 WHERE n.revoked_at IS NULL
-RETURNING lost_at, cache_digest, (seen_at >= now())::boolean AS renewed, (intent = 'open')::boolean AS open,
+RETURNING lost_at, cache_digest, (intent = 'open')::boolean AS open,
     (discard_unknown OR (SELECT restoring_since IS NOT NULL FROM service_clock))::boolean AS in_doubt
 `
 
@@ -207,20 +206,16 @@ type ReportParams struct {
 	Away         bool
 	OlderCompats []string
 	GrowingPools []string
-	Brief        bool
-	BriefSeconds float64
 }
 
 type ReportRow struct {
 	LostAt      *time.Time
 	CacheDigest []byte
-	Renewed     bool
 	Open        bool
 	InDoubt     bool
 }
 
-// A node that is lost or revoked keeps its seen_at, and so gets no lease. Nor does a brief heartbeat renew
-// a lease that is near its end, since a server may have stopped telling the node of changes.
+// A node that is lost or revoked keeps its seen_at, and so gets no lease.
 func (q *Queries) Report(ctx context.Context, arg ReportParams) (ReportRow, error) {
 	row := q.db.QueryRow(ctx, report,
 		arg.ID,
@@ -241,14 +236,56 @@ func (q *Queries) Report(ctx context.Context, arg ReportParams) (ReportRow, erro
 		arg.Away,
 		arg.OlderCompats,
 		arg.GrowingPools,
-		arg.Brief,
-		arg.BriefSeconds,
 	)
 	var i ReportRow
 	err := row.Scan(
 		&i.LostAt,
 		&i.CacheDigest,
-		&i.Renewed,
+		&i.Open,
+		&i.InDoubt,
+	)
+	return i, err
+}
+
+const reportBrief = `-- name: ReportBrief :one
+UPDATE nodes SET disk_low = $2, pooled = $3, pools = $4, away = $5, older_compats = $6, seen_at = greatest(seen_at, now())
+WHERE id = $1 AND lost_at IS NULL AND revoked_at IS NULL AND seen_at > now() - make_interval(secs => $7::float8)
+RETURNING lost_at, cache_digest, (intent = 'open')::boolean AS open,
+    (discard_unknown OR (SELECT restoring_since IS NOT NULL FROM service_clock))::boolean AS in_doubt
+`
+
+type ReportBriefParams struct {
+	ID            id.Node
+	DiskLow       bool
+	Pooled        int32
+	Pools         []string
+	Away          bool
+	OlderCompats  []string
+	WithinSeconds float64
+}
+
+type ReportBriefRow struct {
+	LostAt      *time.Time
+	CacheDigest []byte
+	Open        bool
+	InDoubt     bool
+}
+
+// This renews no lease that is near its end, since a server may have stopped telling the node of changes.
+func (q *Queries) ReportBrief(ctx context.Context, arg ReportBriefParams) (ReportBriefRow, error) {
+	row := q.db.QueryRow(ctx, reportBrief,
+		arg.ID,
+		arg.DiskLow,
+		arg.Pooled,
+		arg.Pools,
+		arg.Away,
+		arg.OlderCompats,
+		arg.WithinSeconds,
+	)
+	var i ReportBriefRow
+	err := row.Scan(
+		&i.LostAt,
+		&i.CacheDigest,
 		&i.Open,
 		&i.InDoubt,
 	)

@@ -397,3 +397,41 @@ func (q *Queries) SelectBuild(ctx context.Context, arg SelectBuildParams) (Selec
 	)
 	return i, err
 }
+
+const unbooted = `-- name: Unbooted :many
+SELECT n.id FROM nodes n WHERE n.seen_at > now() - make_interval(secs => $1::float8) AND NOT EXISTS (
+    SELECT FROM base_snapshots b
+    WHERE b.base_build = n.base_build AND b.vcpus = $2 AND b.memory_mib = $3 AND b.disk_mib = $4)
+`
+
+type UnbootedParams struct {
+	LeaseSeconds float64
+	Vcpus        int32
+	MemoryMib    int32
+	DiskMib      int32
+}
+
+func (q *Queries) Unbooted(ctx context.Context, arg UnbootedParams) ([]id.Node, error) {
+	rows, err := q.db.Query(ctx, unbooted,
+		arg.LeaseSeconds,
+		arg.Vcpus,
+		arg.MemoryMib,
+		arg.DiskMib,
+	)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []id.Node
+	for rows.Next() {
+		var id id.Node
+		if err := rows.Scan(&id); err != nil {
+			return nil, err
+		}
+		items = append(items, id)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
