@@ -33,10 +33,10 @@ CREATE TABLE strays (
     node_id    text NOT NULL REFERENCES nodes ON DELETE CASCADE,
     sandbox_id text NOT NULL,
     seq        bigint NOT NULL,
+    tenant_id  text NOT NULL DEFAULT current_setting('paddock.tenant'),
     PRIMARY KEY (node_id, sandbox_id, seq)
 );
-GRANT INSERT ON strays TO paddock_tenant;
-GRANT SELECT, INSERT, DELETE ON strays TO paddock_system;
+CALL protect_table('strays', 'INSERT');
 
 CREATE TABLE residencies (
     tenant_id   text PRIMARY KEY REFERENCES tenants,
@@ -47,7 +47,7 @@ CREATE TABLE residencies (
 CALL protect_table('residencies', 'SELECT');
 
 ALTER TABLE service_clock
-    -- Since when some server has reached the database with no gap.
+    -- Since when some server has reached the database with no gap, and most nodes have reported.
     ADD healthy_since   timestamptz NOT NULL DEFAULT now(),
     -- Set between the two steps of a restore.
     ADD restoring_since timestamptz;

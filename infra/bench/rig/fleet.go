@@ -126,7 +126,7 @@ func (f *Fleet) NewTenant(ctx context.Context) (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return client.New(f.paddock.url, key.Secret.Reveal(), client.WithoutRetries())
+	return client.New(f.paddock.URL, key.Secret.Reveal(), client.WithoutRetries())
 }
 
 // Create makes a sandbox that outlasts the run.
