@@ -102,3 +102,14 @@ func TestFigure(t *testing.T) {
 		}
 	}
 }
+
+func TestATargetAtP99IsJudgedByTheTails(t *testing.T) {
+	even, tailed := make(Samples, 101), make(Samples, 101)
+	for i := range even {
+		even[i], tailed[i] = 1, float64(1+2*(i/99))
+	}
+	result, err := Comparison{Measured: Series{Samples: tailed}, Baseline: Series{Samples: even}, Target: AtMost(2).AtP99()}.Judge()
+	if err != nil || result.Met || result.Ratio != 3 {
+		t.Errorf("got the ratio %g, met %t, and %v", result.Ratio, result.Met, err)
+	}
+}
