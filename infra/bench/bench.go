@@ -50,6 +50,7 @@ var measures = []measure{
 	{"create-cold", nil, createCold},
 	{"create-quota", nil, createQuota},
 	{"exec", (*lab).findRunc, execOverhead},
+	{"e2b", nil, e2bCreate},
 	{"suspend", nil, secondSuspend},
 	{"wake", nil, wake},
 	{"fork", nil, forkFresh},
@@ -59,6 +60,10 @@ var measures = []measure{
 	{"egress", (*lab).findNginx, egressRates},
 	{"egress-rules", nil, egressRules},
 	{"egress-memory", nil, egressMemory},
+	{"console-list", nil, consoleList},
+	{"fleet-rate", (*lab).findPgbench, fleetRate},
+	{"fleet-scale", nil, fleetScale},
+	{"fleet-fairness", nil, fleetFairness},
 }
 
 // Names lists the measures, in the order in which they run.

@@ -54,6 +54,7 @@ type WorkerOptions struct {
 
 	Pool           int
 	TemplatePools  map[string]int // for the platform's other templates, which are then made at once
+	PoolMax        int            // what demand may grow each of those pools to
 	MemoryMiB      int64          // 0 is most of the host's
 	DiskFloorMiB   int64
 	DiskOvercommit float64
@@ -62,14 +63,18 @@ type WorkerOptions struct {
 
 	Progress func(step string)
 	Log      *slog.Logger
+
+	MetricsListen  string // for probes and metrics; empty serves none
+	MountNamespace string // as in vm.Config
+	development    bool   // the worker is dev's
 }
 
 func (o WorkerOptions) check() error {
 	switch {
 	case os.Geteuid() != 0:
 		return errors.New("running VMs needs root: use sudo")
-	case o.Pool < 0 || o.Pool > maxPoolSize:
-		return fmt.Errorf("--pool must be from 0 to %d", maxPoolSize)
+	case min(o.Pool, o.PoolMax) < 0 || max(o.Pool, o.PoolMax) > maxPoolSize:
+		return fmt.Errorf("--pool and --pool-max must be from 0 to %d", maxPoolSize)
 	case o.Transfers < 1 || o.Transfers > snapshot.MaxTransfers:
 		return fmt.Errorf("--transfers must be from 1 to %d", snapshot.MaxTransfers)
 	case o.MemoryMiB < 0 || o.DiskFloorMiB < 0 || o.CacheMiB < 0 || o.Volume.ImageGiB < 0:
@@ -118,7 +123,7 @@ func PrepareHost(ctx context.Context, o WorkerOptions) (h Host, err error) {
 		o.Agent = filepath.Join(filepath.Dir(self), "paddock-guest")
 	}
 	if _, err := os.Stat(o.Agent); err != nil {
-		return h, fmt.Errorf("the guest agent is missing (%w); `make build` makes it, and --guest-agent names another", err)
+		return h, fmt.Errorf("the guest agent is missing (%w); it is installed beside paddock, and --guest-agent names another", err)
 	}
 	cache := image.Cache{Dir: o.ImageCache, Progress: o.Progress}
 	kernel, err := cache.Kernel(ctx)
@@ -161,9 +166,18 @@ func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, er
 	if o.Advertise == "" && listener.Addr().(*net.TCPAddr).IP.IsUnspecified() {
 		return nil, errors.New("--listen names no one address, so give the one that servers should use with --advertise")
 	}
+	var status net.Listener
+	if o.MetricsListen != "" {
+		if status, err = w.closers.listen(o.MetricsListen, "--metrics-listen"); err != nil {
+			return nil, err
+		}
+	}
 	identity, err := nodeIdentity(ctx, o)
 	if err != nil {
 		return nil, err
+	}
+	if identity.Development() && !o.development {
+		return nil, errDevelopmentWorker(o.Data)
 	}
 	w.Node, w.Address = identity.Node(), cmp.Or(o.Advertise, listener.Addr().String())
 	if w.volume, err = volume.Open(ctx, filepath.Join(o.Data, "volume"), o.Volume); err != nil {
@@ -198,11 +212,11 @@ func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, er
 	}
 	w.worker, err = worker.Open(ctx, worker.Config{
 		StateDir: o.Data, Volume: w.volume, Driver: host.Driver.Driver, Older: shelf.Older, Limits: o.Limits, Images: host.Images,
-		Labels: o.Labels, Version: o.Version,
+		Labels: o.Labels, Version: o.Version, MountNamespace: o.MountNamespace,
 		Address: w.Address, Control: controlClient(toServer), Usage: usageClient(toServer),
 		Bucket: &http.Client{Transport: bucketTransport{toServer, toS3}},
 		Dialer: dialer, PackageHosts: append(packageHosts, o.PackageHosts...),
-		PoolSize: o.Pool, PlatformPools: platformPools,
+		PoolSize: o.Pool, PoolMax: o.PoolMax, PlatformPools: platformPools,
 		MemoryMiB: cmp.Or(o.MemoryMiB, defaultMemoryMiB()), DiskFloorMiB: o.DiskFloorMiB, DiskOvercommit: o.DiskOvercommit,
 		CacheMiB: o.CacheMiB, Transfers: o.Transfers, Log: o.Log,
 	})
@@ -210,6 +224,9 @@ func StartWorker(ctx context.Context, o WorkerOptions, host Host) (_ *Worker, er
 		return nil, err
 	}
 	w.closers.serve(listener, identity.AcceptServers(), w.worker.Handler(), o.Log)
+	if status != nil {
+		w.closers.serve(status, nil, w.status(), o.Log)
+	}
 	w.worker.Run()
 	if len(shelf.Older) > 0 {
 		w.closers.every(shelfPeriod, "review the older VMMs", o.Log, func(ctx context.Context) error {

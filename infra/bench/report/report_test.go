@@ -80,7 +80,7 @@ bulk        1  700   700   MiB/s  0.500  ≥ 0.8   MISSED   ours
 
 bulk: a note
 fork: FAILED: no room
-1 of 2 targets met, in 61 s. Each ratio is that of the two p50s.
+1 of 2 targets met, in 61 s. Each ratio is that of the two p50s, unless its target says p99.
 `
 	if diff := cmp.Diff(want, example(t).Text()); diff != "" {
 		t.Error(diff)
@@ -100,5 +100,16 @@ func TestFigure(t *testing.T) {
 		if got := Figure(value); got != want {
 			t.Errorf("%g is written %s, want %s", value, got, want)
 		}
+	}
+}
+
+func TestATargetAtP99IsJudgedByTheTails(t *testing.T) {
+	even, tailed := make(Samples, 101), make(Samples, 101)
+	for i := range even {
+		even[i], tailed[i] = 1, float64(1+2*(i/99))
+	}
+	result, err := Comparison{Measured: Series{Samples: tailed}, Baseline: Series{Samples: even}, Target: AtMost(2).AtP99()}.Judge()
+	if err != nil || result.Met || result.Ratio != 3 {
+		t.Errorf("got the ratio %g, met %t, and %v", result.Ratio, result.Met, err)
 	}
 }

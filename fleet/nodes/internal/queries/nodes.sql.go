@@ -13,8 +13,32 @@ import (
 	"paddock/tenants/id"
 )
 
+const caching = `-- name: Caching :many
+SELECT DISTINCT node_id FROM node_snapshots WHERE snapshot_id = ANY ($1::text[])
+`
+
+func (q *Queries) Caching(ctx context.Context, snapshots []string) ([]id.Node, error) {
+	rows, err := q.db.Query(ctx, caching, snapshots)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var items []id.Node
+	for rows.Next() {
+		var node_id id.Node
+		if err := rows.Scan(&node_id); err != nil {
+			return nil, err
+		}
+		items = append(items, node_id)
+	}
+	if err := rows.Err(); err != nil {
+		return nil, err
+	}
+	return items, nil
+}
+
 const get = `-- name: Get :one
-SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, nodes.older_compats, (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1
+SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, nodes.older_compats, nodes.growing_pools, (now() - seen_at)::interval AS silence FROM nodes WHERE id = $1
 `
 
 type GetRow struct {
@@ -52,13 +76,14 @@ func (q *Queries) Get(ctx context.Context, argID id.Node) (GetRow, error) {
 		&i.Node.DiscardUnknown,
 		&i.Node.CacheDigest,
 		&i.Node.OlderCompats,
+		&i.Node.GrowingPools,
 		&i.Silence,
 	)
 	return i, err
 }
 
 const list = `-- name: List :many
-SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, nodes.older_compats, (now() - seen_at)::interval AS silence FROM nodes ORDER BY id
+SELECT nodes.id, nodes.address, nodes.compat, nodes.host_kernel, nodes.base_build, nodes.vcpus, nodes.memory_mib, nodes.disk_mib, nodes.overhead_mib, nodes.reserved_memory_mib, nodes.reserved_disk_mib, nodes.disk_low, nodes.pooled, nodes.seen_at, nodes.package_hosts, nodes.pools, nodes.labels, nodes.version, nodes.intent, nodes.drain_failure, nodes.away, nodes.lost_at, nodes.revoked_at, nodes.discard_unknown, nodes.cache_digest, nodes.older_compats, nodes.growing_pools, (now() - seen_at)::interval AS silence FROM nodes ORDER BY id
 `
 
 type ListRow struct {
@@ -102,6 +127,7 @@ func (q *Queries) List(ctx context.Context) ([]ListRow, error) {
 			&i.Node.DiscardUnknown,
 			&i.Node.CacheDigest,
 			&i.Node.OlderCompats,
+			&i.Node.GrowingPools,
 			&i.Silence,
 		); err != nil {
 			return nil, err
@@ -146,17 +172,19 @@ func (q *Queries) Release(ctx context.Context, arg ReleaseParams) error {
 const report = `-- name: Report :one
 INSERT INTO nodes AS n (
     id, address, compat, host_kernel, base_build, vcpus, memory_mib, disk_mib, overhead_mib, disk_low, pooled, package_hosts, pools,
-    labels, version, away, older_compats, seen_at)
-VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, now())
+    labels, version, away, older_compats, growing_pools, seen_at)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, now())
 ON CONFLICT (id) DO UPDATE SET
     address = excluded.address, compat = excluded.compat, host_kernel = excluded.host_kernel,
     base_build = excluded.base_build, vcpus = excluded.vcpus, memory_mib = excluded.memory_mib,
     disk_mib = excluded.disk_mib, overhead_mib = excluded.overhead_mib, disk_low = excluded.disk_low,
     pooled = excluded.pooled, package_hosts = excluded.package_hosts, pools = excluded.pools,
     labels = excluded.labels, version = excluded.version, away = excluded.away, older_compats = excluded.older_compats,
+    growing_pools = excluded.growing_pools,
     seen_at = CASE WHEN n.lost_at IS NULL THEN greatest(n.seen_at, excluded.seen_at) ELSE n.seen_at END
 WHERE n.revoked_at IS NULL
-RETURNING lost_at, cache_digest
+RETURNING lost_at, cache_digest, (intent = 'open')::boolean AS open,
+    (discard_unknown OR (SELECT restoring_since IS NOT NULL FROM service_clock))::boolean AS in_doubt
 `
 
 type ReportParams struct {
@@ -177,11 +205,14 @@ type ReportParams struct {
 	Version      string
 	Away         bool
 	OlderCompats []string
+	GrowingPools []string
 }
 
 type ReportRow struct {
 	LostAt      *time.Time
 	CacheDigest []byte
+	Open        bool
+	InDoubt     bool
 }
 
 // A node that is lost or revoked keeps its seen_at, and so gets no lease.
@@ -204,91 +235,110 @@ func (q *Queries) Report(ctx context.Context, arg ReportParams) (ReportRow, erro
 		arg.Version,
 		arg.Away,
 		arg.OlderCompats,
+		arg.GrowingPools,
 	)
 	var i ReportRow
-	err := row.Scan(&i.LostAt, &i.CacheDigest)
+	err := row.Scan(
+		&i.LostAt,
+		&i.CacheDigest,
+		&i.Open,
+		&i.InDoubt,
+	)
+	return i, err
+}
+
+const reportBrief = `-- name: ReportBrief :one
+UPDATE nodes SET disk_low = $2, pooled = $3, pools = $4, away = $5, older_compats = $6, seen_at = greatest(seen_at, now())
+WHERE id = $1 AND lost_at IS NULL AND revoked_at IS NULL AND seen_at > now() - make_interval(secs => $7::float8)
+RETURNING lost_at, cache_digest, (intent = 'open')::boolean AS open,
+    (discard_unknown OR (SELECT restoring_since IS NOT NULL FROM service_clock))::boolean AS in_doubt
+`
+
+type ReportBriefParams struct {
+	ID            id.Node
+	DiskLow       bool
+	Pooled        int32
+	Pools         []string
+	Away          bool
+	OlderCompats  []string
+	WithinSeconds float64
+}
+
+type ReportBriefRow struct {
+	LostAt      *time.Time
+	CacheDigest []byte
+	Open        bool
+	InDoubt     bool
+}
+
+// This renews no lease that is near its end, since a server may have stopped telling the node of changes.
+func (q *Queries) ReportBrief(ctx context.Context, arg ReportBriefParams) (ReportBriefRow, error) {
+	row := q.db.QueryRow(ctx, reportBrief,
+		arg.ID,
+		arg.DiskLow,
+		arg.Pooled,
+		arg.Pools,
+		arg.Away,
+		arg.OlderCompats,
+		arg.WithinSeconds,
+	)
+	var i ReportBriefRow
+	err := row.Scan(
+		&i.LostAt,
+		&i.CacheDigest,
+		&i.Open,
+		&i.InDoubt,
+	)
 	return i, err
 }
 
 const reserve = `-- name: Reserve :one
-WITH best AS (
-    SELECT c.id, c.base_build, c.compat, c.overhead_mib,
-           $1::bigint * ($2::bigint + c.overhead_mib) AS more_memory,
-           $1::bigint * $3::bigint AS more_disk
-    FROM nodes c
-    WHERE c.seen_at > now() - make_interval(secs => $4::float8)
-      AND NOT c.disk_low AND c.lost_at IS NULL AND c.revoked_at IS NULL
-      AND (c.intent = 'open' AND NOT c.away OR c.id = $5::text)
-      AND c.labels @> coalesce((SELECT r.node_labels FROM residencies r WHERE r.tenant_id = current_setting('paddock.tenant', true)), '{}')
-      AND ($6::text IN ('', c.compat) OR $6::text = ANY (c.older_compats))
-      AND $5::text IN ('', c.id)
-      AND c.vcpus >= $7::bigint
-      AND c.reserved_memory_mib + $1::bigint * ($2::bigint + c.overhead_mib) <= c.memory_mib
-      AND c.reserved_disk_mib + $1::bigint * $3::bigint <= c.disk_mib
-    ORDER BY ($8::text = ANY (c.pools) OR $9::boolean AND c.pooled > 0) DESC,
-             c.compat = $10::text DESC,
-             c.host_kernel = $11::text DESC,
-             (c.id = $12::text OR c.id IN (SELECT k.node_id FROM node_snapshots k WHERE k.snapshot_id = $8::text)) DESC,
-             c.reserved_memory_mib::float8 / greatest(c.memory_mib, 1)
-    LIMIT 1
-), updated AS (
-    UPDATE nodes AS n SET
-        reserved_memory_mib = n.reserved_memory_mib + best.more_memory, reserved_disk_mib = n.reserved_disk_mib + best.more_disk
-    FROM best
-    WHERE n.id = best.id AND n.lost_at IS NULL AND n.reserved_memory_mib + best.more_memory <= n.memory_mib AND n.reserved_disk_mib + best.more_disk <= n.disk_mib
-    RETURNING n.id
-)
-SELECT best.id, best.base_build, best.compat, best.overhead_mib, EXISTS (SELECT FROM updated) AS reserved FROM best
+UPDATE nodes n SET
+    reserved_memory_mib = n.reserved_memory_mib + $1::bigint * ($2::bigint + n.overhead_mib),
+    reserved_disk_mib = n.reserved_disk_mib + $1::bigint * $3::bigint
+WHERE n.id = $4 AND n.seen_at > now() - make_interval(secs => $5::float8)
+  AND NOT n.disk_low AND n.lost_at IS NULL AND n.revoked_at IS NULL
+  AND (n.intent = 'open' AND NOT n.away OR $6::boolean)
+  AND n.labels @> coalesce((SELECT r.node_labels FROM residencies r WHERE r.tenant_id = current_setting('paddock.tenant', true)), '{}')
+  AND ($7::text IN ('', n.compat) OR $7::text = ANY (n.older_compats))
+  AND n.vcpus >= $8::bigint
+  AND n.reserved_memory_mib + $1::bigint * ($2::bigint + n.overhead_mib) <= n.memory_mib
+  AND n.reserved_disk_mib + $1::bigint * $3::bigint <= n.disk_mib
+RETURNING n.base_build, n.compat, n.overhead_mib
 `
 
 type ReserveParams struct {
 	Count        int64
 	MemoryMib    int64
 	DiskMib      int64
+	ID           id.Node
 	LeaseSeconds float64
-	OnlyNode     string
+	EvenClosed   bool
 	Compat       string
 	Vcpus        int64
-	Snapshot     string
-	WantsPool    bool
-	PreferCompat string
-	HostKernel   string
-	PreferNode   string
 }
 
 type ReserveRow struct {
-	ID          string
 	BaseBuild   string
 	Compat      string
 	OverheadMib int32
-	Reserved    bool
 }
 
-// The update looks at the room again under the row's lock, so servers that place
-// at once see each other's reservations.
+// The update checks every condition again under the row's lock, so servers that place
+// at once, or from an old reading, never overbook.
 func (q *Queries) Reserve(ctx context.Context, arg ReserveParams) (ReserveRow, error) {
 	row := q.db.QueryRow(ctx, reserve,
 		arg.Count,
 		arg.MemoryMib,
 		arg.DiskMib,
+		arg.ID,
 		arg.LeaseSeconds,
-		arg.OnlyNode,
+		arg.EvenClosed,
 		arg.Compat,
 		arg.Vcpus,
-		arg.Snapshot,
-		arg.WantsPool,
-		arg.PreferCompat,
-		arg.HostKernel,
-		arg.PreferNode,
 	)
 	var i ReserveRow
-	err := row.Scan(
-		&i.ID,
-		&i.BaseBuild,
-		&i.Compat,
-		&i.OverheadMib,
-		&i.Reserved,
-	)
+	err := row.Scan(&i.BaseBuild, &i.Compat, &i.OverheadMib)
 	return i, err
 }
 
