@@ -24,10 +24,11 @@ bench: build
 	@$(INSTALL) run bench
 	@exec $(SUDO) bin/paddock bench $(ARGS)
 
+# `make lint` runs go vet.
 PACKAGES ?= ./...
 test: build
 	@$(INSTALL) run test bench
-	PADDOCK_TEST_BIN="$(CURDIR)/bin" FIRECRACKER_DIR= go test -count=1 -timeout 30m $(if $(SUDO),-exec "$(SUDO) env 'PATH=$(PATH)'") $(PACKAGES) $(ARGS)
+	PADDOCK_TEST_BIN="$(CURDIR)/bin" FIRECRACKER_DIR= go test -count=1 -vet=off -timeout 30m $(if $(SUDO),-exec "$(SUDO) env 'PATH=$(PATH)'") $(PACKAGES) $(ARGS)
 ifdef FIRECRACKER_DIR
 	@$(MAKE) --no-print-directory test-firecracker ARGS=
 else
