@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"net/http"
 	"time"
 
 	"paddock/api/wire"
@@ -19,7 +18,7 @@ func (s *server) codeRoutes() {
 	const contexts = " /v1/sandboxes/{id}/code/contexts"
 	const one = contexts + "/{context_id}"
 	route(s, "POST /v1/sandboxes/{id}/code", "runCode", "Run a cell in the code interpreter", s.runCode)
-	route(s, "POST"+contexts, "createCodeContext", "Start a context with state of its own", s.createCodeContext, status(http.StatusCreated))
+	route(s, "POST"+contexts, "createCodeContext", "Start a context with state of its own", s.createCodeContext, creates)
 	route(s, "GET"+contexts, "listCodeContexts", "List the code interpreter's contexts", s.listCodeContexts)
 	route(s, "DELETE"+one, "deleteCodeContext", "End a context", s.deleteCodeContext)
 	route(s, "POST"+one+"/restart", "restartCodeContext", "Clear a context's state", s.restartCodeContext)

@@ -36,7 +36,7 @@ func (s *server) fileRoutes() {
 	route(s, "DELETE"+files, "removeFile", "Remove a file or folder", s.removeFile)
 	route(s, "GET"+files+"/stat", "statFile", "Describe a file", s.statFile)
 	route(s, "GET"+files+"/list", "listFiles", "List a folder, in order of name", s.listFiles)
-	route(s, "POST"+files+"/mkdir", "makeFolder", "Make a folder and its parents", s.makeFolder, status(http.StatusCreated))
+	route(s, "POST"+files+"/mkdir", "makeFolder", "Make a folder and its parents", s.makeFolder, creates)
 	route(s, "POST"+files+"/move", "moveFile", "Rename a file or folder", s.moveFile)
 	route(s, "GET"+files+"/watch", "watchFiles", "Stream the changes in a folder", s.watchFiles,
 		streams(`Server-sent events: started, then change {"path", "type"} or overflow; error (a problem) ends it.`, eventsType))

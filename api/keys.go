@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"net/http"
 
 	"paddock/api/wire"
 	"paddock/tenants"
@@ -15,7 +14,7 @@ type inKey struct {
 }
 
 func (s *server) keyRoutes() {
-	route(s, "POST /v1/api-keys", "createKey", "Make an API key", s.createKey, status(http.StatusCreated))
+	route(s, "POST /v1/api-keys", "createKey", "Make an API key", s.createKey, creates)
 	route(s, "GET /v1/api-keys", "listKeys", "List API keys, newest first", s.listKeys)
 	route(s, "GET /v1/api-keys/{id}", "getKey", "Read an API key", s.getKey)
 	route(s, "DELETE /v1/api-keys/{id}", "revokeKey", "Revoke an API key, at once", s.revokeKey)

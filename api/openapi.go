@@ -84,9 +84,7 @@ func content[T any](s *server, mediaType string) map[string]*huma.MediaType {
 	return map[string]*huma.MediaType{mediaType: {Schema: s.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[T](), true, "")}}
 }
 
-func status(code int) option {
-	return func(_ *server, o *huma.Operation) { o.DefaultStatus = code }
-}
+func creates(_ *server, o *huma.Operation) { o.DefaultStatus = http.StatusCreated }
 
 // streams documents a 200 whose body the handler writes itself.
 func streams(description string, mediaTypes ...string) option {

@@ -3,7 +3,6 @@ package api
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"strconv"
 	"strings"
 	"time"
@@ -34,7 +33,7 @@ func (in InSandbox) target(ctx context.Context) access.Target {
 func (s *server) processRoutes() {
 	const process = " /v1/sandboxes/{id}/processes/{pid}"
 	route(s, "POST /v1/sandboxes/{id}/exec", "exec", "Run a shell command to its end", s.exec)
-	route(s, "POST /v1/sandboxes/{id}/processes", "startProcess", "Start a process", s.startProcess, status(http.StatusCreated))
+	route(s, "POST /v1/sandboxes/{id}/processes", "startProcess", "Start a process", s.startProcess, creates)
 	route(s, "GET /v1/sandboxes/{id}/processes", "listProcesses", "List running and recently ended processes", s.listProcesses)
 	route(s, "GET"+process, "getProcess", "Read a process", s.getProcess, takesToken)
 	route(s, "DELETE"+process, "killProcess", "Kill a process and all its descendants", s.killProcess, takesToken)

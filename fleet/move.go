@@ -26,7 +26,7 @@ const (
 func (s *Service) drain(ctx context.Context) error {
 	rows, err := s.system.DrainingSandboxes(ctx, queries.DrainingSandboxesParams{Now: s.now(), AtOnce: movesAtOnce, LeaseSeconds: workerpb.Lease.Seconds()})
 	for _, row := range rows {
-		s.spawn("move of "+string(row.ID), func(ctx context.Context) error { return s.move(ctx, row.TenantID, row.ID, id.Node(row.Node)) })
+		s.spawn("move of "+string(row.ID), func(ctx context.Context) error { return s.move(ctx, row.TenantID, row.ID, row.Node) })
 	}
 	return err
 }

@@ -15,11 +15,11 @@ import (
 	"paddock/tenants/id"
 )
 
-// createOn makes a sandbox on one of the two nodes.
-func (r *rig) createOn(t *testing.T, node int, timing fleet.TimingChange) id.Sandbox {
+// createOnFirst makes a sandbox on the first of the two nodes.
+func (r *rig) createOnFirst(t *testing.T, timing fleet.TimingChange) id.Sandbox {
 	t.Helper()
-	r.intend(t, 1-node, nodes.Cordoned)
-	defer r.intend(t, 1-node, nodes.Open)
+	r.intend(t, 1, nodes.Cordoned)
+	defer r.intend(t, 1, nodes.Open)
 	return r.create(t, timing)
 }
 
@@ -106,13 +106,13 @@ func (r *rig) checkpoint(t *testing.T, sandbox id.Sandbox, memory string) id.Che
 func TestALostNodesSandboxesGoBackToWhereTheyWereLastStored(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	resumed := r.createOn(t, 0, fleet.TimingChange{OnNodeLoss: new(fleet.ResumeOnLoss)})
+	resumed := r.createOnFirst(t, fleet.TimingChange{OnNodeLoss: new(fleet.ResumeOnLoss)})
 	r.checkpoint(t, resumed, "old")
 	newest := r.checkpoint(t, resumed, "newest")
 	child := r.succeed(r.server().Fork(r.ctx, r.caller, noKey, resumed, 1))(t).Outcome.Sandboxes[0]
-	refusing := r.createOn(t, 0, fleet.TimingChange{OnNodeLoss: new(fleet.FailOnLoss)})
+	refusing := r.createOnFirst(t, fleet.TimingChange{OnNodeLoss: new(fleet.FailOnLoss)})
 	r.checkpoint(t, refusing, "unwanted")
-	asleep := r.createOn(t, 0, fleet.TimingChange{})
+	asleep := r.createOnFirst(t, fleet.TimingChange{})
 	r.remember(asleep, "suspended")
 	r.suspend(t, asleep)
 	r.wake(t, asleep)
@@ -133,13 +133,13 @@ func TestALostNodesSandboxesGoBackToWhereTheyWereLastStored(t *testing.T) {
 	r.expectVM(t, asleep, 1, "suspended")
 
 	r.reconnect(t, 0)
-	r.expectVM(t, r.createOn(t, 0, fleet.TimingChange{}), 0, "")
+	r.expectVM(t, r.createOnFirst(t, fleet.TimingChange{}), 0, "")
 }
 
 func TestOperationsOnALostNodeEndAndTheirLateCallsDoNothing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	suspending, waking, deleted := r.createOn(t, 0, fleet.TimingChange{}), r.createOn(t, 0, fleet.TimingChange{}), r.createOn(t, 0, fleet.TimingChange{})
+	suspending, waking, deleted := r.createOnFirst(t, fleet.TimingChange{}), r.createOnFirst(t, fleet.TimingChange{}), r.createOnFirst(t, fleet.TimingChange{})
 	r.checkpoint(t, suspending, "stored")
 	r.suspend(t, waking)
 	r.intend(t, 1, nodes.Cordoned)
@@ -208,7 +208,7 @@ func TestARevokedNodeGetsNothingMore(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	worker := r.world.workers[0]
-	sandbox := r.createOn(t, 0, fleet.TimingChange{OnNodeLoss: new(fleet.ResumeOnLoss)})
+	sandbox := r.createOnFirst(t, fleet.TimingChange{OnNodeLoss: new(fleet.ResumeOnLoss)})
 	r.checkpoint(t, sandbox, "stored")
 	check(t, r.config.Nodes.Revoke(r.ctx, worker.node))
 	if err := r.config.Nodes.Report(r.ctx, worker.node, worker.heartbeat()); !errors.Is(err, nodes.ErrRevoked) {
@@ -225,7 +225,7 @@ func TestARevokedNodeGetsNothingMore(t *testing.T) {
 func TestADrainMovesSandboxesWithTheirMemoryAndTheirTime(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	running, paused := r.createOn(t, 0, fleet.TimingChange{}), r.createOn(t, 0, fleet.TimingChange{})
+	running, paused := r.createOnFirst(t, fleet.TimingChange{}), r.createOnFirst(t, fleet.TimingChange{})
 	r.remember(running, "one")
 	r.remember(paused, "two")
 	r.succeed(r.server().Pause(r.ctx, r.caller, noKey, paused))(t)
@@ -257,7 +257,7 @@ func TestAMoveWhoseWakeFailsIsTriedAgainUnlessTheTenantSuspends(t *testing.T) {
 	t.Parallel()
 	for _, wanted := range []fleet.State{fleet.Running, fleet.Suspended} {
 		r := newRig(t)
-		sandbox := r.createOn(t, 0, fleet.TimingChange{})
+		sandbox := r.createOnFirst(t, fleet.TimingChange{})
 		r.world.locked(func() { r.world.startsFail = true })
 		r.intend(t, 0, nodes.Draining)
 		r.until(t, func() error {
@@ -279,7 +279,7 @@ func TestAMoveWhoseWakeFailsIsTriedAgainUnlessTheTenantSuspends(t *testing.T) {
 func TestAfterARestoreWorkersObeyAgainAndUnknownVMsAreKeptUntilDiscarded(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	known, unknown := r.createOn(t, 0, fleet.TimingChange{}), r.createOn(t, 0, fleet.TimingChange{})
+	known, unknown := r.createOnFirst(t, fleet.TimingChange{}), r.createOnFirst(t, fleet.TimingChange{})
 	r.succeed(r.server().Pause(r.ctx, r.caller, noKey, known))(t)
 	r.wake(t, known)
 	r.world.eachVM(func(_ id.Node, _ id.Sandbox, g *guest) { clear(g.asked) }) // an unknown VM is paused under its own number

@@ -179,5 +179,7 @@ func newCodeContextListCommand() *cobra.Command {
 
 func newCodeContextChange(name, short string, change func(*client.Client, context.Context, string, string) error) *cobra.Command {
 	cmd := &cobra.Command{Use: name + " ID CONTEXT", Short: short, Args: exactly(2)}
-	return withClient(cmd, func(ctx context.Context, c *client.Client, args []string) error { return change(c, ctx, args[0], args[1]) })
+	return withClient(cmd, func(ctx context.Context, c *client.Client, args []string) error {
+		return change(c, ctx, args[0], args[1])
+	})
 }

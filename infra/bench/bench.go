@@ -56,6 +56,8 @@ var measures = []measure{
 	{"fork", nil, forkFresh},
 	{"fork-aged", nil, forkAged},
 	{"suspend-memory", nil, suspendMemory},
+	{"template-rebuild", nil, templateRebuild},
+	{"template-size", nil, templateSize},
 	{"usage-summary", nil, usageSummary},
 	{"egress", (*lab).findNginx, egressRates},
 	{"egress-rules", nil, egressRules},

@@ -26,6 +26,7 @@ func TestQueuedStatementsCommitInOrderOrNotAtAll(t *testing.T) {
 	const read = "SELECT revision::text FROM egress_revisions"
 	gone, cancel := context.WithCancel(ctx)
 	cancel()
+	//nolint:unparam // the cases share one signature
 	for name, fn := range map[string]func(pgx.Tx) error{
 		"a refusal":               func(pgx.Tx) error { return errors.New("no") },
 		"a failure at the commit": func(tx pgx.Tx) error { queue(tx, "revision / 0"); return nil },

@@ -13,7 +13,10 @@ import (
 )
 
 // The scale and the clients of the baseline.
-const PgbenchScale, PgbenchClients = 10, 8
+const (
+	PgbenchScale   = 10
+	PgbenchClients = 8
+)
 
 // Pgbench is PostgreSQL's own benchmark, in a database that has its tables.
 type Pgbench struct{ path, url string }
