@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -53,6 +54,7 @@ func (l *lab) withFleet(ctx context.Context, size rig.FleetSize, use func(*rig.F
 	if !slices.Contains(l.parts, fleet.Database) {
 		l.parts = append(l.parts, fleet.Database)
 	}
+	runtime.GC() // the set-up's garbage is not the samples' to collect
 	l.progress("taking samples")
 	start, before := time.Now(), fleet.Traffic()
 	if err := use(fleet); err != nil {
