@@ -8,7 +8,7 @@ export GOFLAGS += -trimpath
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo -E)
 INSTALL := infra/scripts/install.sh
 
-.PHONY: build dev test test-firecracker bench lint generate install baseline
+.PHONY: build dev test test-firecracker bench lint generate install release baseline
 
 build:
 	@$(INSTALL) go
@@ -24,10 +24,11 @@ bench: build
 	@$(INSTALL) run bench
 	@exec $(SUDO) bin/paddock bench $(ARGS)
 
+# `make lint` runs go vet.
 PACKAGES ?= ./...
 test: build
 	@$(INSTALL) run test bench
-	PADDOCK_TEST_BIN="$(CURDIR)/bin" FIRECRACKER_DIR= go test -count=1 -timeout 30m $(if $(SUDO),-exec "$(SUDO) env 'PATH=$(PATH)'") $(PACKAGES) $(ARGS)
+	PADDOCK_TEST_BIN="$(CURDIR)/bin" FIRECRACKER_DIR= go test -count=1 -vet=off -timeout 30m $(if $(SUDO),-exec "$(SUDO) env 'PATH=$(PATH)'") $(PACKAGES) $(ARGS)
 ifdef FIRECRACKER_DIR
 	@$(MAKE) --no-print-directory test-firecracker ARGS=
 else
@@ -50,6 +51,7 @@ generate:
 	@$(INSTALL) go generate
 	.tools/bin/buf generate
 	infra/scripts/sqlc.sh
+	go tool templ generate -path web
 	go run ./api/openapi >docs/openapi.json
 
 # At a release, this makes the API and the protocols what `make lint` guards from then on,
@@ -59,5 +61,14 @@ baseline: generate
 	cp docs/openapi.json .ci/released/openapi.json
 	.tools/bin/buf build --exclude-source-info -o .ci/released/protocols.binpb
 
+# With DESTDIR this only stages files, as for a package.
+BIN ?= bin
 install: build
-	install -D -t "$(DESTDIR)$(PREFIX)/bin" bin/paddock bin/paddock-guest
+ifndef DESTDIR
+	@$(INSTALL) run
+endif
+	$(if $(shell mkdir -p "$(DESTDIR)$(PREFIX)" 2>/dev/null && test -w "$(DESTDIR)$(PREFIX)" && echo writable),,$(SUDO)) infra/release/stage.sh "$(BIN)" "$(DESTDIR)$(PREFIX)" "$(PREFIX)"
+
+DIST ?= dist
+release: build
+	infra/release/pack.sh "$(BIN)" "$(DIST)"

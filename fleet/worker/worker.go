@@ -36,6 +36,8 @@ type Config struct {
 	Limits   vm.Limits
 	Images   Images
 
+	MountNamespace string // as in vm.Config
+
 	Address string // where servers reach Handler
 	Labels  map[string]string
 	Version string
@@ -97,7 +99,10 @@ func Open(ctx context.Context, config Config) (*Worker, error) {
 	if err != nil {
 		return nil, err
 	}
-	w.host, err = vm.Open(vm.Config{Dir: filepath.Join(config.Volume.Path(), "machines"), Driver: config.Driver, Older: config.Older, Limits: config.Limits, Log: w.log})
+	w.host, err = vm.Open(vm.Config{
+		Dir: filepath.Join(config.Volume.Path(), "machines"), Driver: config.Driver, Older: config.Older,
+		Limits: config.Limits, MountNamespace: config.MountNamespace, Log: w.log,
+	})
 	if err != nil {
 		return nil, err
 	}

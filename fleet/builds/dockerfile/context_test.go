@@ -20,7 +20,7 @@ var sampleContext = ocitest.Layer{
 }
 
 func pick(context []byte, instruction string) (*Selection, error) {
-	steps, _, planErr := plan("FROM a\n"+instruction, nil, State{})
+	steps, planErr := plan("FROM a\n" + instruction)
 	opened, err := OpenContext(bytes.NewReader(context), int64(len(context)))
 	if err = errors.Join(planErr, err); err != nil {
 		return nil, err
@@ -64,6 +64,23 @@ func TestCopy(t *testing.T) {
 	} {
 		_, err := pick(sampleContext.Tar(t), instruction)
 		wantMistake(t, err, words)
+	}
+}
+
+func TestKeepLinks(t *testing.T) {
+	context := append(ocitest.Layer{ocitest.Symlink("dangling", "absent")}, sampleContext...).Tar(t)
+	opened, err := OpenContext(bytes.NewReader(context), int64(len(context)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for source, want := range map[string]string{"dang*": "absent", "dangling": "absent", "src/link": "/a.txt", "up": "../outside", "a.txt": ""} {
+		selection, err := opened.Select(Step{Copy: &Copy{Sources: []string{source}, Dest: "/in/", KeepLinks: true}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if entries := selection.Entries(true); len(entries) != 1 || entries[0].Link != want {
+			t.Errorf("%s gives %+v, not a link to %q", source, entries, want)
+		}
 	}
 }
 

@@ -34,14 +34,14 @@ type Config struct {
 // Paddock is a PostgreSQL, a server and a worker, with one tenant.
 type Paddock struct {
 	// Client makes each request once, and so sends no Idempotency-Key.
-	Client *client.Client
+	Client      *client.Client
+	URL, APIKey string // the client's
 	// Bare is the driver with no platform above it, on the worker's file system.
 	Bare *Bare
 	// Database gives PostgreSQL's version and its settings for durability.
 	Database string
 
 	config Config
-	url    string // the server's
 	undo   Undo
 	db     *db.DB
 	nodes  *nodes.Registry
@@ -153,7 +153,7 @@ func (p *Paddock) startServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	p.url = "http://" + server.Address.String()
-	p.Client, err = client.New(p.url, key.Secret.Reveal(), client.WithoutRetries())
+	p.URL, p.APIKey = "http://"+server.Address.String(), key.Secret.Reveal()
+	p.Client, err = client.New(p.URL, p.APIKey, client.WithoutRetries())
 	return err
 }
