@@ -93,15 +93,15 @@ func (w *world) run(t *testing.T, settings []string, argv ...string) string {
 	return strings.TrimSpace(string(output))
 }
 
-func (w *world) python(t *testing.T, folder string, settings []string, args ...string) string {
+func (w *world) python(t *testing.T, folder string, settings []string, args ...string) {
 	t.Helper()
 	script := stack.Must(filepath.Abs(filepath.Join("testdata", args[0])))(t)
-	return w.run(t, settings, append([]string{filepath.Join(w.clients, folder, "bin", "python"), script}, args[1:]...)...)
+	w.run(t, settings, append([]string{filepath.Join(w.clients, folder, "bin", "python"), script}, args[1:]...)...)
 }
 
-func (w *world) node(t *testing.T, script string, args ...string) string {
+func (w *world) node(t *testing.T, script string, args ...string) {
 	t.Helper()
-	return w.run(t, nil, append([]string{"node", stack.Must(filepath.Abs(filepath.Join("testdata", script)))(t)}, args...)...)
+	w.run(t, nil, append([]string{"node", stack.Must(filepath.Abs(filepath.Join("testdata", script)))(t)}, args...)...)
 }
 
 func (w *world) testInterpreter(t *testing.T) {
