@@ -80,7 +80,8 @@ func TestBadInputIsRefusedClearly(t *testing.T) {
 		{"GET /v1/audit/export?target=%ff", ``, 400, "target"},
 		{"POST /v1/api-keys", `{"scopes":["everything"]}`, 400, "scope"},
 		{"POST /v1/api-keys", `{"expires_at":"2001-01-01T00:00:00Z"}`, 400, "past"},
-		{"POST" + sb + "/previews", `{"port":80}`, 404, "route"},
+		{"POST" + sb + "/previews", `{"port":70000}`, 400, "port"},
+		{"POST" + sb + "/volumes", `{}`, 404, "route"},
 		{"PUT /v1/sandboxes", `{}`, 405, "method"},
 	} {
 		method, path, _ := strings.Cut(strings.NewReplacer("SB", sandbox, "PR", process).Replace(c.call), " ")

@@ -141,7 +141,7 @@ func (s *story) testDrain(t *testing.T) {
 		return nil
 	})
 
-	w.api.Sh(t, w.id, `until [ -e begun ]; do read -t 0.1 <>idle; done`)
+	w.api.Sh(t, w.id, `until [ -e begun ]; do read -t 0.1 <>idle || :; done`)
 	s.admin(t, "node", "drain", s.drained.node, "--timeout", stack.Patience.String())
 	s.drained.awaitVMs(t, 0)
 	s.expectCondition(t, s.drained, "draining")
