@@ -24,9 +24,7 @@ import (
 // newLongLab returns a tenant whose sandboxes' internet is the origins.
 func newLongLab(t *testing.T) (*stack.Tenant, *origins.Origins) {
 	t.Helper()
-	if os.Getenv("PADDOCK_TEST_LONG") == "" {
-		t.Skip("set PADDOCK_TEST_LONG=1 to run this test")
-	}
+	vmtest.OnlyLong(t)
 	pgtest.Require(t)
 	vmtest.QEMU(t)
 	internet := origins.Start(t)

@@ -77,7 +77,9 @@ func (n notebook) printed(t *testing.T, language, code string) string {
 }
 
 // The languages' own behaviour is tested in fleet/templates/platform, at the host's speed.
+// The walk over the routes, and E2B's clients, also run cells in a VM.
 func TestCodeInterpreter(t *testing.T) {
+	vmtest.OnlyLong(t)
 	t.Parallel()
 	owner := stack.Shared(t).Tenant(t)
 	spec := wire.CreateSandbox{Template: platform.Interpreter, Env: map[string]string{"GIVEN": "at create"}}
@@ -121,9 +123,6 @@ func TestCodeInterpreter(t *testing.T) {
 		}
 	})
 	t.Run("out of memory", func(t *testing.T) {
-		if os.Getenv("PADDOCK_TEST_LONG") == "" {
-			t.Skip("set PADDOCK_TEST_LONG=1 to fill a sandbox's memory")
-		}
 		if got := other.run(t, wire.RunCode{Code: "hog = b'a' * (2 << 30)"}).Error; got == nil || !strings.Contains(got.Value, "out of memory") {
 			t.Errorf("the cell ended with %+v", got)
 		}

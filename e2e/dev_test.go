@@ -15,6 +15,7 @@ import (
 	"paddock/api/client"
 	"paddock/e2e/stack"
 	"paddock/infra/doctor"
+	"paddock/vm/vmtest"
 )
 
 // This is not parallel, since a pool refills only when a CPU is free.
@@ -26,6 +27,7 @@ func TestDev(t *testing.T) {
 	t.Run("operators' commands", func(t *testing.T) { testDevOperator(t, dev) })
 	t.Run("its keys elsewhere", func(t *testing.T) { testDevKeysAreRefused(t, dev) })
 	t.Run("beside another whose disk fills", func(t *testing.T) {
+		vmtest.OnlyLong(t)
 		small := stack.NewDev(t, "", "--pool", "0", "--disk-floor-mib", strconv.Itoa(smallVolumeFloorMiB))
 		mountSmallVolume(t, small)
 		small.Start(t)

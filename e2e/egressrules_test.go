@@ -14,6 +14,7 @@ import (
 	"paddock/api/wire"
 	"paddock/e2e/origins"
 	"paddock/e2e/stack"
+	"paddock/vm/vmtest"
 )
 
 const (
@@ -145,10 +146,13 @@ func (lab *egressLab) testPackages(t *testing.T) {
 	wantEgressMatch(t, "Go, as the user", g.Sh(t, g.sandbox, "fetch "+url), "HTTP/2.0 200 OK")
 	g.want(t, `cd /tmp; rm -f /etc/apt/sources.list.d/*; echo 'deb [trusted=yes] `+url+`/apt ./' >/etc/apt/sources.list
 		apt-get -qq update && apt-get -qq download tiny && dpkg-deb --fsys-tarfile tiny_*.deb | tar -xO`, "from apt")
-	g.want(t, `pip download -q --disable-pip-version-check --index-url `+url+`/pip tiny && unzip -p tiny-*.whl tiny.py`, "# from pip")
-	g.want(t, `npm install --silent --no-audit --no-update-notifier --registry `+url+`/npm/ tiny && cat node_modules/tiny/index.js`, "// from npm")
-	g.want(t, `node -e 'fetch("`+url+`").then(r => r.text()).then(text => { console.log(text); process.exit() })'`, "ok")
-	g.probe(t, map[string]string{"requests": "ok | .*CERTIFICATE_VERIFY_FAILED.*"})
+	t.Run("Python and Node", func(t *testing.T) {
+		vmtest.OnlyLong(t)
+		g.want(t, `pip download -q --disable-pip-version-check --index-url `+url+`/pip tiny && unzip -p tiny-*.whl tiny.py`, "# from pip")
+		g.want(t, `npm install --silent --no-audit --no-update-notifier --registry `+url+`/npm/ tiny && cat node_modules/tiny/index.js`, "// from npm")
+		g.want(t, `node -e 'fetch("`+url+`").then(r => r.text()).then(text => { console.log(text); process.exit() })'`, "ok")
+		g.probe(t, map[string]string{"requests": "ok | .*CERTIFICATE_VERIFY_FAILED.*"})
+	})
 	g.want(t, `curl -sS -d upload `+url+`/never --next -X GET -d upload `+url+`/never --next -sS https://never.origin.test`,
 		"(Paddock's egress gateway refused .*? profile: packages ){2}curl: .* Could not resolve host.*")
 }

@@ -81,9 +81,7 @@ func (l *siteLab) testBrowser(t *testing.T) {
 const viteVersion = "8.4.6"
 
 func TestViteReloadsThroughAPreview(t *testing.T) {
-	if os.Getenv("PADDOCK_TEST_LONG") == "" {
-		t.Skip("this test takes minutes without KVM; PADDOCK_TEST_LONG=1 runs it")
-	}
+	vmtest.OnlyLong(t)
 	vmtest.Need(t, "npm", "chromium", "curl")
 	app := t.TempDir()
 	const module = "document.title = %q; import.meta.hot.accept();"

@@ -145,6 +145,7 @@ func (c s3Cluster) testDeleteDuringTransfer(t *testing.T) {
 }
 
 func (c s3Cluster) testTwentySuspends(t *testing.T) {
+	vmtest.OnlyLong(t)
 	parent := newWitness(t, c.Cluster, wire.CreateSandbox{})
 	_, err := parent.tenant.Fork(t.Context(), parent.id, wire.Fork{Count: new(s3RoomForVMs)})
 	expectCode(t, err, "no_capacity")

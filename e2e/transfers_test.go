@@ -16,11 +16,16 @@ import (
 	"paddock/api/client"
 	"paddock/api/wire"
 	"paddock/e2e/stack"
+	"paddock/vm/vmtest"
 )
 
 func TestTransfersAreStreamed(t *testing.T) {
 	t.Parallel()
-	const size = 1 << 30 // twice the sandbox's memory
+	const allowance = 256 << 20 // other tests use the same processes meanwhile
+	size := int64(allowance * 3 / 2)
+	if vmtest.Long() {
+		size = 1 << 30 // twice the sandbox's memory
+	}
 	cluster := stack.Shared(t)
 	owner := cluster.Tenant(t)
 	files := owner.Files(owner.NewSandbox(t, wire.CreateSandbox{MemoryMiB: new(512)}), "")
@@ -39,7 +44,7 @@ func TestTransfersAreStreamed(t *testing.T) {
 	}
 	for pid, kib := range most {
 		t.Logf("process %d went from %d to at most %d MiB", pid, first[pid]>>10, kib>>10)
-		if (kib-first[pid])<<10 > size/4 { // other tests use the same processes meanwhile
+		if (kib-first[pid])<<10 > allowance {
 			t.Error("its memory grew with the file")
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"paddock/e2e/stack"
 	"paddock/tenants/db"
 	"paddock/tenants/usage"
+	"paddock/vm/vmtest"
 )
 
 // govern runs an operator's command on a tenant, and returns its output on one line.
@@ -114,9 +115,7 @@ func (lab *egressLab) testMetering(t *testing.T) {
 }
 
 func TestAPlansFileBindsTwoServers(t *testing.T) {
-	if os.Getenv("PADDOCK_TEST_LONG") == "" {
-		t.Skip("it starts ten VMs; set PADDOCK_TEST_LONG=1")
-	}
+	vmtest.OnlyLong(t)
 	const creates, limit = 200, 10
 	plans := filepath.Join(t.TempDir(), "plans.yaml")
 	if err := os.WriteFile(plans, fmt.Appendf(nil, "version: 1\nplans: {free: {limits: {sandboxes: %d}}}", limit), 0o600); err != nil {

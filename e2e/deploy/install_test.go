@@ -86,7 +86,7 @@ func testRolesStart(t *testing.T, prefix installed) {
 }
 
 func testMainJob(t *testing.T, prefix installed) {
-	long(t)
+	vmtest.OnlyLong(t)
 	data := t.TempDir()
 	dev := start(t, prefix.command(t, "dev", "--data", data, "--listen", stack.FreeAddress(t), "--driver", "qemu", "--pool", "0"))
 	dev.await(t, "dev is ready", func() error {

@@ -38,7 +38,7 @@ exec chroot "$root" "$@"`
 
 // TestVMsOutliveThePod runs the DaemonSet's command, settings and mounts, with QEMU in place of Firecracker.
 func TestVMsOutliveThePod(t *testing.T) {
-	long(t)
+	vmtest.OnlyLong(t)
 	cluster, roots := stack.NewCluster(t, stack.Options{}), t.TempDir()
 	tenant := cluster.Tenant(t)
 	cluster.Worker.Stop(t)

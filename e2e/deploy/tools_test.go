@@ -113,10 +113,3 @@ func (d *daemon) await(t *testing.T, what string, check func() error) {
 		return check()
 	})
 }
-
-func long(t *testing.T) {
-	t.Helper()
-	if os.Getenv("PADDOCK_TEST_LONG") == "" {
-		t.Skip("this starts VMs of its own, so it needs PADDOCK_TEST_LONG=1")
-	}
-}

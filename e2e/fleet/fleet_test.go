@@ -53,7 +53,7 @@ func TestAFleet(t *testing.T) {
 	step(t, "a killed worker is lost, and cleans up when it is back", func(t *testing.T) { s.testKilledWorker(t, suspend) })
 	step(t, "a worker is partitioned, and a server killed", s.testPartition)
 	step(t, "PostgreSQL is down for three leases", s.testDatabaseOutage)
-	if long() {
+	if vmtest.Long() {
 		step(t, "both servers are down for three leases", s.testServerOutage)
 		step(t, "every worker is partitioned for three leases", s.testNetworkOutage)
 	}

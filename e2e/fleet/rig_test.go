@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -229,5 +228,3 @@ func step(t *testing.T, name string, run func(*testing.T)) {
 		t.FailNow()
 	}
 }
-
-func long() bool { return os.Getenv("PADDOCK_TEST_LONG") != "" }

@@ -51,7 +51,7 @@ type upgrade struct {
 }
 
 func TestAnUpgradeFromTheLastReleaseLosesNoSandbox(t *testing.T) {
-	if !long() {
+	if !vmtest.Long() {
 		t.Skip("it builds the last release; set PADDOCK_TEST_LONG=1")
 	}
 	u := &upgrade{rig: newRig(t, released(t))}

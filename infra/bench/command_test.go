@@ -16,6 +16,7 @@ import (
 
 // These measures between them use all that the rigs know of the worker's and the gateway's insides.
 func TestCommandMeasuresAndLeavesNothing(t *testing.T) {
+	vmtest.OnlyLong(t)
 	vmtest.Need(t, "runc", "busybox", "nginx")
 	data := t.TempDir()
 	var progress strings.Builder

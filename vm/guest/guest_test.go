@@ -40,6 +40,9 @@ func TestInVM(t *testing.T) {
 		{"files", files}, {"memory", memory}, {"disk", disk}, {"forkbomb", forkBomb},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			if c.name == "forkbomb" {
+				vmtest.OnlyLong(t)
+			}
 			a := guesttest.New(t, m.Agent())
 			c.run(a)
 			a.Equal(a.Shell("echo next"), "next")

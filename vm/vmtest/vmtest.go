@@ -54,6 +54,17 @@ func Missing(t testing.TB, reason string) {
 	t.Skip(reason)
 }
 
+// Long reports whether PADDOCK_TEST_LONG asks for the tests that take long under emulation.
+func Long() bool { return os.Getenv("PADDOCK_TEST_LONG") != "" }
+
+// OnlyLong skips the test unless Long.
+func OnlyLong(t testing.TB) {
+	t.Helper()
+	if !Long() {
+		t.Skip("this takes long under emulation: set PADDOCK_TEST_LONG=1")
+	}
+}
+
 // Bin returns a folder that holds paddock and paddock-guest: PADDOCK_TEST_BIN,
 // or one in which they are built once for each test binary.
 func Bin(t testing.TB) string {
