@@ -1,3 +1,4 @@
+#!/bin/sh
 # Writes the disk $1 to image.tar, as docker save would, without what Docker has no use for. It needs a mount namespace of its own.
 set -eu
 mkdir root

@@ -1,3 +1,4 @@
+#!/bin/sh
 # Serves Chromium's debugging protocol on the port $1, and starts Chromium again if it ends.
 set -e
 

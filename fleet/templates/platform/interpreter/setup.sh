@@ -1,3 +1,4 @@
+#!/bin/sh
 # Runs once, on the host, with the disk as its root.
 
 # These caches would take a guest long to make.

@@ -1,3 +1,4 @@
+#!/bin/sh
 # Runs its further arguments on the disk $1, as a guest would but at the host's speed. $2 is an empty
 # folder. It must be the first process of new PID, mount and network namespaces. Nothing reaches the disk.
 set -eu
