@@ -94,7 +94,10 @@ func (f fitting) pointDebugger(reply *http.Response) error {
 		suffix = "?" + previews.TokenParam + "=" + f.token + suffix
 	}
 	origin := "ws" + strings.TrimPrefix(originOf(f.in), "http")
-	body = debuggerURL.ReplaceAll(body, []byte("${1}"+strings.ReplaceAll(origin, "$", "$$")+"${2}"+suffix))
+	// The guest chooses how many there are, and the visitor how long the origin is.
+	if bytes.Count(body, []byte(`"webSocketDebuggerUrl"`))*(len(origin)+len(suffix)) <= maxDevToolsBytes {
+		body = debuggerURL.ReplaceAll(body, []byte("${1}"+strings.ReplaceAll(origin, "$", "$$")+"${2}"+suffix))
+	}
 	reply.Body, reply.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
 	reply.Header.Set("Content-Length", strconv.Itoa(len(body)))
 	return nil

@@ -103,6 +103,16 @@ func TestChromiumsTargetsNameThePreview(t *testing.T) {
 	}
 }
 
+func TestAListOfTargetsCannotBeBlownUp(t *testing.T) {
+	body := strings.Repeat(`"webSocketDebuggerUrl":"ws:///",`, 1000)
+	reply := &http.Response{StatusCode: http.StatusOK, Header: http.Header{}, ContentLength: int64(len(body)), Body: io.NopCloser(strings.NewReader(body))}
+	in := request("GET", own+"/json/list")
+	in.Host += ":" + strings.Repeat("1", 60_000)
+	if err := (fitting{in: in}).reply(reply); err != nil || reply.ContentLength > 2*maxDevToolsBytes {
+		t.Errorf("%d bytes became %d (%v)", len(body), reply.ContentLength, err)
+	}
+}
+
 func TestRequestsInFlightAreBoundedForEachSandbox(t *testing.T) {
 	f := &front{inFlight: map[id.Sandbox]int{}}
 	for range MaxInFlight {

@@ -2,6 +2,7 @@ package worker
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -43,11 +44,15 @@ func (w *Worker) ResolveImage(ctx context.Context, request *workerpb.RegistryIma
 func (w *Worker) ImportImage(ctx context.Context, request *workerpb.ImportImageRequest) (*workerpb.ImportImageResponse, error) {
 	var reply *workerpb.ImportImageResponse
 	err := w.withImages(ctx, func(ctx context.Context, registries http.RoundTripper) (err error) {
-		select {
-		case w.imports <- struct{}{}:
-			defer func() { <-w.imports }()
-		case <-ctx.Done():
-			return ctx.Err()
+		// A registry can be slow on purpose, so one tenant never has every turn.
+		own, _ := w.importers.LoadOrStore(sha256.Sum256(request.GetSnapshot().GetOwnKey()), make(chan struct{}, 1))
+		for _, turns := range []chan struct{}{own.(chan struct{}), w.imports} {
+			select {
+			case turns <- struct{}{}:
+				defer func() { <-turns }()
+			case <-ctx.Done():
+				return ctx.Err()
+			}
 		}
 		reply, err = w.importImage(ctx, registries, request)
 		return err

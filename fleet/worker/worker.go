@@ -72,8 +72,9 @@ type Worker struct {
 	meter   *meter.Meter
 	briefer *workerpb.Briefer // the heartbeat alone uses it
 
-	baseCopy sync.Mutex    // held while an image is copied to the volume
-	imports  chan struct{} // holds a token for each image that is being imported
+	baseCopy  sync.Mutex    // held while an image is copied to the volume
+	imports   chan struct{} // holds a token for each image that is being imported
+	importers sync.Map      // by the hash of a tenant's key, a channel like imports with room for one
 
 	life  context.Context // of calls and background work
 	stop  context.CancelFunc

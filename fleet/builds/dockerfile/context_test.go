@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -65,6 +66,15 @@ func TestCopy(t *testing.T) {
 		_, err := pick(sampleContext.Tar(t), instruction)
 		wantMistake(t, err, words)
 	}
+}
+
+func TestCostlyPatternsAreRefused(t *testing.T) {
+	var context ocitest.Layer
+	for i := range 2000 {
+		context = append(context, ocitest.File(strings.Repeat("a", 240)+strconv.Itoa(i), ""))
+	}
+	_, err := pick(context.Tar(t), "COPY *"+strings.Repeat("a", 3000)+"b /")
+	wantMistake(t, err, "too long")
 }
 
 func TestKeepLinks(t *testing.T) {

@@ -15,8 +15,12 @@ import (
 	"time"
 )
 
-// maxMatches bounds the names that one COPY's patterns are tried on.
-const maxMatches = 10 * maxContextEntries
+const (
+	// maxMatches bounds the names that one COPY's patterns are tried on.
+	maxMatches = 10 * maxContextEntries
+	// maxMatchWork bounds the sum of pattern length times name length, which is the most that a match can cost.
+	maxMatchWork = 1 << 30
+)
 
 // Entry is a file, folder or symlink to write in the guest.
 type Entry struct {
@@ -56,6 +60,7 @@ type Selection struct {
 	folders bool // a source is a folder
 
 	tried, nameBytes int
+	matchWork        int
 	bytes            int64
 }
 
@@ -145,6 +150,12 @@ func (s *Selection) match(c *Context, source string) ([]string, error) {
 			}
 			if s.tried += len(folder.children); s.tried > maxMatches {
 				return nil, fmt.Errorf("the patterns cover more than %d names", maxMatches)
+			}
+			for name := range folder.children {
+				s.matchWork += len(pattern) * len(name)
+			}
+			if s.matchWork > maxMatchWork {
+				return nil, errors.New("the patterns and the names that they cover are too long")
 			}
 			for _, name := range slices.Sorted(maps.Keys(folder.children)) {
 				if ok, _ := path.Match(pattern, name); ok {

@@ -19,6 +19,8 @@ const (
 	maxDocumentBytes = 4 << 20 // of an index, a manifest or a config
 	maxIndexDepth    = 4
 	maxLayers        = 128
+	maxVariables     = 1024
+	maxVariableBytes = 128 << 10 // together
 	maxMessageBytes  = 1000
 )
 
@@ -194,6 +196,9 @@ func newImage(digest v1.Hash, file v1.ConfigFile, layers []layer) (*Image, error
 		return nil, refuse("the image has %d layers, and the limit is %d", len(layers), maxLayers)
 	}
 	c := file.Config
+	if len(c.Env) > maxVariables || len(strings.Join(c.Env, "")) > maxVariableBytes {
+		return nil, refuse("the image has more than %d variables, or %d KiB of them", maxVariables, maxVariableBytes>>10)
+	}
 	if strings.Contains(strings.Join(slices.Concat(c.Env, c.Entrypoint, c.Cmd, []string{c.User, c.WorkingDir}), ""), "\x00") {
 		return nil, refuse("the image's config holds a NUL character")
 	}

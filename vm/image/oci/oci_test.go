@@ -136,6 +136,7 @@ func TestBadArchives(t *testing.T) {
 		"does not fit a disk of 8 MiB":         saved(t, ocitest.Layer{file("zeros", strings.Repeat("\x00", diskBytes+1))}),
 		"the archive: it unpacks to more than": bomb.Bytes(),
 		`the image is for "linux/arm64"`:       ocitest.LayoutArchive(t, ocitest.ImageFor(t, "arm64", oci.Config{}, good)),
+		"more than 1024 variables":             ocitest.DockerArchive(t, ocitest.Image(t, oci.Config{Env: make([]string, 1025)}, good)),
 		"not a whole tar file":                 whole[:len(whole)/3],
 		"no index.json or manifest.json":       good.Tar(t),
 		"there are 2 images":                   ocitest.Layer{file("manifest.json", `[{"Config":"a"},{"Config":"b"}]`)}.Tar(t),
@@ -198,6 +199,22 @@ func TestErrorsHoldNoCredential(t *testing.T) {
 		if err == nil || strings.Contains(err.Error(), password) {
 			t.Errorf("got %v", err)
 		}
+	}
+}
+
+func TestATokenServersReplyIsNotQuoted(t *testing.T) {
+	registry := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/token" {
+			w.Header().Set("WWW-Authenticate", `Bearer realm="http://`+r.Host+`/token"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		_, _ = w.Write([]byte(`{"refresh_token":"hunter2"}`))
+	}))
+	defer registry.Close()
+	host := registry.Listener.Addr().String()
+	_, err := oci.Pull(t.Context(), host+"/app", oci.Registry{Transport: dialsOnly(host), PlainHTTP: true})
+	if wantRefusal(t, err, "no token"); strings.Contains(err.Error(), "hunter2") {
+		t.Errorf("got %v", err)
 	}
 }
 

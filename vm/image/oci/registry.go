@@ -194,6 +194,9 @@ func explain(err error) error {
 			return refuse("the registry answered HTTP %d %s", status, http.StatusText(status))
 		}
 	}
+	if strings.Contains(err.Error(), "no token in bearer response") { // the library has no type for it, and adds the body
+		return refuse("the registry's token server gave no token")
+	}
 	if failure, ok := err.(*url.Error); ok { //nolint:errorlint // only the outermost is dropped: its URL may be signed
 		err = failure.Err
 	}
