@@ -89,6 +89,7 @@ func (e *egress) renew(sent time.Time, reply *workerpb.HeartbeatResponse) error 
 	e.expiry.Reset(time.Until(end))
 	if old := e.leaseEnd.Swap(&end); !time.Now().Before(*old) { // a gate may have closed, even before the timer fired
 		for _, sb := range e.w.all() {
+			sb.doubted = true
 			sb.gate.apply(e.leased)
 		}
 	}

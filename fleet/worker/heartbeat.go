@@ -58,6 +58,10 @@ func (w *Worker) report(ctx context.Context, stopping bool) error {
 	request.Pooled, request.PooledSnapshotIds = w.pool.report()
 	for _, sb := range w.all() {
 		if s := sb.view(); s.machine != nil || s.Gone != nil {
+			if sb.doubted { // its start may have been under way at the last full report
+				sb.doubted = false
+				w.briefer.Heard(nil)
+			}
 			request.Sandboxes = append(request.Sandboxes, &workerpb.SandboxReport{
 				Fence: &workerpb.Fence{SandboxId: sb.id, Seq: s.Seq}, State: s.report(), EgressVersion: sb.gate.currentVersion(),
 			})

@@ -32,6 +32,8 @@ type sandbox struct {
 	capture *capture
 
 	gate gate
+	// doubted means that it may have missed rules while the lease was out. The heartbeat alone uses it.
+	doubted bool
 
 	mu        sync.Mutex
 	fence     int64              // the highest sequence number seen
