@@ -118,7 +118,7 @@ func (s *Service) tryOpen(ctx context.Context, caller tenants.Caller, key idempo
 		}
 		return t.saveOperation(&j.op)
 	})
-	if err != nil || claim.Replay {
+	if j.op.Replayed = claim.Replay; err != nil || claim.Replay {
 		return j.op, err
 	}
 	return s.launch(j), nil

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"paddock/egress/profiles"
 	"paddock/fleet/nodes"
 	"paddock/fleet/snapshots"
 	"paddock/fleet/workerpb"
@@ -27,6 +28,10 @@ func (s *Service) Fork(ctx context.Context, caller tenants.Caller, key idempoten
 		if count < 1 || count > MaxChildren {
 			return fault.Invalidf("count must be from 1 to %d", MaxChildren)
 		}
+		egress, err := t.inheritedEgress(caller, parent)
+		if err != nil {
+			return err
+		}
 		need, err := t.forkSource(parent, op)
 		if err != nil {
 			return err
@@ -41,6 +46,7 @@ func (s *Service) Fork(ctx context.Context, caller tenants.Caller, key idempoten
 		}
 		for range count {
 			child := parent.child(t.now, placement.Each)
+			child.Egress = egress
 			op.params.Children = append(op.params.Children, child.ID)
 			t.note(KindCreate.action(), &child)
 			if err := t.save(&child, op.cause()); err != nil {
@@ -52,6 +58,14 @@ func (s *Service) Fork(ctx context.Context, caller tenants.Caller, key idempoten
 		}
 		return nil
 	})
+}
+
+// inheritedEgress holds a key to its list of profiles, as a create does.
+func (t *txn) inheritedEgress(caller tenants.Caller, parent *Sandbox) (profiles.Choice, error) {
+	if len(caller.EgressProfiles) == 0 || caller.MayUseProfile(parent.Egress.Profile) {
+		return parent.Egress, nil
+	}
+	return profiles.Choose(t.ctx, t.tx, caller, parent.Egress.Profile, parent.Egress.Own)
 }
 
 // forkSource picks the snapshot that the children start from, and says where they can.
@@ -72,7 +86,7 @@ func (t *txn) forkSource(parent *Sandbox, op *Operation) (nodes.Need, error) {
 func (sb *Sandbox) child(now time.Time, held nodes.Reservation) Sandbox {
 	return Sandbox{
 		ID: id.New[id.Sandbox](), Tenant: sb.Tenant, Subject: sb.Subject, State: Creating, Template: sb.Template, Size: sb.Size,
-		Labels: sb.Labels, Parent: sb.ID, Generation: 1, Egress: sb.Egress, Timing: sb.Timing, CreatedAt: now,
+		Labels: sb.Labels, Parent: sb.ID, Generation: 1, Timing: sb.Timing, CreatedAt: now,
 		seq: 1, env: sb.env, held: held, snapshot: sb.snapshot,
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"paddock/fleet"
 	"paddock/tenants"
+	"paddock/tenants/fault"
 	"paddock/tenants/id"
 )
 
@@ -198,4 +199,20 @@ func TestAVMThatTheDatabaseDoesNotKnowIsPaused(t *testing.T) {
 		})
 		return err
 	})
+}
+
+func TestAForkKeepsToTheKeysProfiles(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	parent := r.succeed(r.server().Create(r.ctx, r.caller, noKey, fleet.Spec{Egress: fleet.EgressChoice{Profile: "open"}}))(t).Sandbox
+	limited := r.caller
+	limited.EgressProfiles = []string{"packages"}
+	if _, err := r.server().Fork(r.ctx, limited, noKey, parent, 1); err == nil || fault.From(err).Code != "egress_profile_forbidden" {
+		t.Errorf("a key without the parent's profile got %v", err)
+	}
+	limited.EgressProfiles = []string{"open"}
+	child := r.succeed(r.server().Fork(r.ctx, limited, noKey, parent, 1))(t).Outcome.Sandboxes[0]
+	if got := r.expect(t, child, fleet.Running, "").Egress.Profile; got != "open" {
+		t.Errorf("the child has the profile %q", got)
+	}
 }

@@ -47,6 +47,8 @@ type Operation struct {
 	EndedAt   *time.Time
 	// Outcome is nil until it is decided, and is not final news until EndedAt is set.
 	Outcome *Outcome
+	// Replayed is set for a caller whose idempotency key began it in an earlier request.
+	Replayed bool
 
 	unsaved        bool // it has no row yet
 	subject        string

@@ -139,21 +139,48 @@ func (f *front) create(c *call) (reply, error) {
 	}
 	// The sandbox exists from here on, so a client that hangs up must not leave it half set up.
 	defer c.detach()()
-	// Its VM starts meanwhile. Until this is done its ports are private, and a request that needs a header is refused.
-	setUpErr := f.Previews.SetTraffic(c.ctx, c.caller, op.Sandbox, or(request.Network.Public, true), request.Network.HostMask)
-	if setUpErr == nil && !plan.shown.IsZero() {
-		setUpErr = f.applyEgress(c, op.Sandbox, plan)
-	}
-	if _, err := f.await(c, op); err != nil {
+	if done, err := f.isSetUp(c, op, op.Sandbox); err != nil {
 		return reply{}, err
-	}
-	if setUpErr == nil && request.AutoResume.Enabled {
-		setUpErr = f.raiseWakeTimeout(c, op.Sandbox, *spec.Timing.Timeout)
-	}
-	if setUpErr != nil {
-		return reply{}, f.discard(c, op.Sandbox, setUpErr)
+	} else if !done {
+		if err := f.setUp(c, op, request, plan); err != nil {
+			return reply{}, err
+		}
 	}
 	return answer(http.StatusCreated, f.connection(c, op.Sandbox, cmp.Or(request.Template, templates.Base), spec.Size))
+}
+
+// isSetUp reports whether an earlier request with the same idempotency key has dealt with a
+// sandbox that op made. Its owner may have changed it since, which a repeat must not undo.
+func (f *front) isSetUp(c *call, op fleet.Operation, sandbox id.Sandbox) (bool, error) {
+	if !op.Replayed || op.EndedAt == nil || op.Outcome.Fault != nil {
+		return false, nil
+	}
+	ports, err := f.Previews.List(c.ctx, c.caller, sandbox)
+	if fault.Is(err, fault.Forbidden) { // the key cannot read, so it repeats the steps
+		return false, nil
+	}
+	return ports.Traffic != previews.TrafficUnset, err
+}
+
+// setUp gives a new sandbox what a native create does not, and waits for it.
+func (f *front) setUp(c *call, op fleet.Operation, request createRequest, plan egressPlan) (setUpErr error) {
+	// Its VM starts meanwhile. Until this is done its ports are private, and a request that needs a header is refused.
+	if !plan.shown.IsZero() {
+		setUpErr = f.applyEgress(c, op.Sandbox, plan)
+	}
+	if setUpErr == nil {
+		setUpErr = f.Previews.SetTraffic(c.ctx, c.caller, op.Sandbox, or(request.Network.Public, true), request.Network.HostMask)
+	}
+	if _, err := f.await(c, op); err != nil {
+		return err
+	}
+	if setUpErr == nil && request.AutoResume.Enabled {
+		setUpErr = f.raiseWakeTimeout(c, op.Sandbox, *request.spec().Timing.Timeout)
+	}
+	if setUpErr != nil && !op.Replayed { // after an earlier request, it may hold its owner's work
+		return f.discard(c, op.Sandbox, setUpErr)
+	}
+	return setUpErr
 }
 
 // begin takes spec.Template for a template, or else for a snapshot, as E2B has one name for both.

@@ -46,8 +46,15 @@ func (f *front) fork(c *call) (reply, error) {
 		return reply{}, err
 	}
 	return answer(http.StatusCreated, convertAll(outcome.Sandboxes, func(child id.Sandbox) forkResult {
-		if err := f.setUpChild(c, parent.ID, child, or(request.Timeout, defaultTimeout).duration(), ports); err != nil {
-			return forkResult{Error: new(describe(fault.From(f.discard(c, child, err))))}
+		done, err := f.isSetUp(c, op, child)
+		if err == nil && !done {
+			err = f.setUpChild(c, parent.ID, child, or(request.Timeout, defaultTimeout).duration(), ports)
+		}
+		if err != nil {
+			if !op.Replayed {
+				err = f.discard(c, child, err)
+			}
+			return forkResult{Error: new(describe(fault.From(err)))}
 		}
 		return forkResult{Sandbox: new(f.connection(c, child, parent.Template, parent.Size))}
 	}))
@@ -58,14 +65,18 @@ func (f *front) setUpChild(c *call, parent, child id.Sandbox, timeout time.Durat
 	if _, err := f.Fleet.Update(c.ctx, c.caller, child, fleet.Change{Remaining: &timeout}); err != nil {
 		return err
 	}
-	if ports.Traffic != previews.TrafficUnset {
-		if err := f.Previews.SetTraffic(c.ctx, c.caller, child, ports.Traffic == previews.TrafficPublic, ports.HostMask); err != nil {
-			return err
-		}
-	}
 	shown, err := f.loadShown(c, parent)
-	if err != nil || shown.IsZero() {
+	if err == nil && !shown.IsZero() {
+		err = f.saveShown(c, child, shown)
+	}
+	if err != nil || ports.Traffic == previews.TrafficUnset {
 		return err
 	}
-	return f.saveShown(c, child, shown)
+	var private []uint16
+	for _, preview := range ports.Previews {
+		if !preview.Public || preview.ExpiresAt != nil {
+			private = append(private, preview.Port)
+		}
+	}
+	return f.Previews.SetTraffic(c.ctx, c.caller, child, ports.Traffic == previews.TrafficPublic, ports.HostMask, private...)
 }

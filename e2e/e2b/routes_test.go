@@ -98,6 +98,7 @@ func (w *world) testTemplatesAndRoutes(t *testing.T) {
 	w.python(t, oldPython, e2bKey(k.owner), "templates.py", "private-template") // the same steps, from the cache
 	k.makeObjects(t)
 	t.Run("tokens", k.testTokens)
+	t.Run("repeats and forks", k.testRepeatsAndForks)
 	t.Run("uploads", k.testUploads)
 
 	shape := func(call string) string {
@@ -235,6 +236,36 @@ func (k *walk) testTokens(t *testing.T) {
 		t.Errorf("the token outlived its key (%v)", err)
 	}
 	stack.Must(k.owner.Delete(t.Context(), other.ID))(t)
+}
+
+// testRepeatsAndForks checks that a repeated request undoes nothing, and that a fork opens no port.
+func (k *walk) testRepeatsAndForks(t *testing.T) {
+	ctx, owner := t.Context(), k.owner
+	create := func() string {
+		const body = `{"timeout":240,"autoPause":true,"autoResume":{"enabled":true}}`
+		return decode[connection](t, owner.Do(t, http.MethodPost, "/v2/sandboxes", body, "Idempotency-Key", "create"), http.StatusCreated).ID
+	}
+	parent := create()
+	stack.Must(owner.CreatePreview(ctx, parent, wire.CreatePreview{Port: 8080}))(t)
+	fork := func() string {
+		reply := owner.Do(t, http.MethodPost, "/sandboxes/"+parent+"/fork", `{"timeout":600}`, "Idempotency-Key", "fork")
+		return decode[[]struct{ Sandbox connection }](t, reply, http.StatusCreated)[0].Sandbox.ID
+	}
+	child := fork()
+	if list := string(owner.Do(t, http.MethodGet, "/v1/sandboxes/"+child+"/previews", "").Body); !strings.Contains(list, `"port":8080`) || strings.Contains(list, `"public":true`) {
+		t.Errorf("the child's ports are %s", list)
+	}
+	for _, c := range []struct {
+		sandbox string
+		repeat  func() string
+	}{{child, fork}, {parent, create}} {
+		stack.Must(owner.Suspend(ctx, c.sandbox))(t)
+		if again := c.repeat(); again != c.sandbox {
+			t.Errorf("a repeat gave %q, not %s", again, c.sandbox)
+		}
+		owner.AwaitState(t, c.sandbox, wire.Suspended)
+		stack.Must(owner.Delete(ctx, c.sandbox))(t)
+	}
 }
 
 // testUploads checks that an upload's URL stores under one hash, for one tenant.

@@ -32,14 +32,20 @@ func trafficOf(public bool) Traffic {
 }
 
 // SetTraffic makes all of a sandbox's ports public, or has them demand a TrafficToken. It needs
-// sandboxes:write, as it is a part of making the sandbox. A fork inherits no setting.
-func (s *Service) SetTraffic(ctx context.Context, caller tenants.Caller, sandbox id.Sandbox, public bool, hostMask string) error {
+// sandboxes:write, as it is a part of making the sandbox. A fork inherits no setting. The
+// ports in private stay so.
+func (s *Service) SetTraffic(ctx context.Context, caller tenants.Caller, sandbox id.Sandbox, public bool, hostMask string, private ...uint16) error {
 	action := "preview.restrict"
 	if public {
 		action = "preview.publish"
 	}
 	return s.changeWith(ctx, caller, tenants.SandboxesWrite, sandbox, action, CheckHostMask(hostMask), idempotency.Key{}, func(t *txn) error {
 		_, err := t.save(ctx, queries.SaveParams{Port: everyPort, Public: public, HostMask: hostMask})
+		for _, port := range private {
+			if err == nil && public {
+				_, err = t.save(ctx, queries.SaveParams{Port: int32(port)})
+			}
+		}
 		return err
 	})
 }
