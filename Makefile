@@ -25,10 +25,15 @@ bench: build
 	@exec $(SUDO) bin/paddock bench $(ARGS)
 
 # `make lint` runs go vet.
+GO_TEST = PADDOCK_TEST_BIN="$(CURDIR)/bin" FIRECRACKER_DIR= go test -count=1 -vet=off -timeout 30m $(if $(SUDO),-exec "$(SUDO) env 'PATH=$(PATH)'")
 PACKAGES ?= ./...
+# Each end-to-end package fills a small machine with VMs and services, so those run last, one at a time.
 test: build
 	@$(INSTALL) run test bench
-	PADDOCK_TEST_BIN="$(CURDIR)/bin" FIRECRACKER_DIR= go test -count=1 -vet=off -timeout 30m $(if $(SUDO),-exec "$(SUDO) env 'PATH=$(PATH)'") $(PACKAGES) $(ARGS)
+	@all=$$(go list $(PACKAGES)) || exit; status=0; \
+	if others=$$(grep -v '^paddock/e2e' <<<"$$all"); then $(GO_TEST) $$others $(ARGS) || status=1; fi; \
+	if e2e=$$(grep '^paddock/e2e' <<<"$$all"); then $(GO_TEST) -p 1 $$e2e $(ARGS) || status=1; fi; \
+	exit $$status
 ifdef FIRECRACKER_DIR
 	@$(MAKE) --no-print-directory test-firecracker ARGS=
 else
