@@ -156,8 +156,8 @@ func (f *front) isSetUp(c *call, op fleet.Operation, sandbox id.Sandbox) (bool, 
 		return false, nil
 	}
 	ports, err := f.Previews.List(c.ctx, c.caller, sandbox)
-	if fault.Is(err, fault.Forbidden) { // the key cannot read, so it repeats the steps
-		return false, nil
+	if fault.Is(err, fault.Forbidden) {
+		return false, nil //nolint:nilerr // the key cannot read, so it repeats the steps
 	}
 	return ports.Traffic != previews.TrafficUnset, err
 }
