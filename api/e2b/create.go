@@ -153,11 +153,11 @@ func (f *front) create(c *call) (reply, error) {
 // sandbox that op made. Its owner may have changed it since, which a repeat must not undo.
 func (f *front) isSetUp(c *call, op fleet.Operation, sandbox id.Sandbox) (bool, error) {
 	if !op.Replayed || op.EndedAt == nil || op.Outcome.Fault != nil {
-		return false, nil
+		return false, nil //nolint:nilerr // the caller reports the fault when it waits for op
 	}
 	ports, err := f.Previews.List(c.ctx, c.caller, sandbox)
-	if fault.Is(err, fault.Forbidden) {
-		return false, nil //nolint:nilerr // the key cannot read, so it repeats the steps
+	if fault.Is(err, fault.Forbidden) { // the key cannot read, so it repeats the steps
+		return false, nil
 	}
 	return ports.Traffic != previews.TrafficUnset, err
 }
