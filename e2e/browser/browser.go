@@ -40,6 +40,10 @@ func Start(t testing.TB) *Browser {
 	})...)
 	ctx, stop := chromedp.NewContext(allocator)
 	t.Cleanup(func() {
+		// A Chromium that is killed leaves a temporary folder, so it is first asked to close.
+		closing, cancel := context.WithTimeout(ctx, patience)
+		defer cancel()
+		_ = chromedp.Cancel(closing) // stop ends one that did not
 		stop()
 		release()
 	})
