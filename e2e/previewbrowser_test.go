@@ -17,6 +17,7 @@ import (
 	"github.com/chromedp/chromedp"
 
 	"paddock/api/wire"
+	"paddock/e2e/browser"
 	"paddock/e2e/stack"
 	"paddock/infra/roles"
 	"paddock/vm/vmtest"
@@ -29,17 +30,10 @@ type previewTab struct {
 }
 
 func newPreviewTab(t *testing.T, domain, serverURL string, options ...chromedp.ExecAllocatorOption) previewTab {
-	vmtest.Need(t, "chromium")
 	rules := fmt.Sprintf("MAP *.%s %s, MAP * ~NOTFOUND", domain, strings.TrimPrefix(serverURL, "http://"))
-	options = append(options, chromedp.ExecPath("chromium"), chromedp.NoSandbox, chromedp.WSURLReadTimeout(stack.Patience),
-		chromedp.Flag("host-resolver-rules", rules), chromedp.Flag("no-proxy-server", true))
 	ctx, cancel := context.WithTimeout(context.Background(), 2*stack.Patience)
 	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewExecAllocator(ctx, append(chromedp.DefaultExecAllocatorOptions[:], options...)...)
-	t.Cleanup(cancel)
-	ctx, _ = chromedp.NewContext(ctx)
-	t.Cleanup(func() { _ = chromedp.Cancel(ctx) })
-	return previewTab{t, ctx}
+	return previewTab{t, browser.NewContext(ctx, t, rules, append(options, chromedp.WSURLReadTimeout(stack.Patience))...)}
 }
 
 func (b previewTab) visit(address string) {

@@ -26,17 +26,27 @@ type Browser struct {
 // Start starts Chromium. It accepts any certificate.
 func Start(t testing.TB) *Browser {
 	t.Helper()
-	program, err := exec.LookPath("chromium")
-	if err != nil {
-		lacks(t, "chromium")
-	}
+	ctx := NewContext(context.Background(), t, onlyLoopback, chromedp.DisableGPU, chromedp.IgnoreCertErrors, chromedp.WSURLReadTimeout(patience))
 	axe, err := os.ReadFile(filepath.Join(Modules(t), "axe-core/axe.min.js"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	allocator, release := chromedp.NewExecAllocator(context.Background(), slices.Concat(chromedp.DefaultExecAllocatorOptions[:], []chromedp.ExecAllocatorOption{
-		chromedp.ExecPath(program), chromedp.NoSandbox, chromedp.DisableGPU, chromedp.IgnoreCertErrors, chromedp.WSURLReadTimeout(patience),
-		chromedp.Flag("host-resolver-rules", onlyLoopback), chromedp.Flag("no-proxy-server", true),
+	if err := chromedp.Do(ctx); err != nil {
+		t.Fatal(err)
+	}
+	return &Browser{ctx: ctx, axe: string(axe)}
+}
+
+// NewContext returns the context of a Chromium that starts with its first action, resolves
+// names by hostRules with no proxy, and ends with the test.
+func NewContext(ctx context.Context, t testing.TB, hostRules string, options ...chromedp.ExecAllocatorOption) context.Context {
+	t.Helper()
+	program, err := exec.LookPath("chromium")
+	if err != nil {
+		lacks(t, "chromium")
+	}
+	allocator, release := chromedp.NewExecAllocator(ctx, slices.Concat(chromedp.DefaultExecAllocatorOptions[:], options, []chromedp.ExecAllocatorOption{
+		chromedp.ExecPath(program), chromedp.NoSandbox, chromedp.Flag("host-resolver-rules", hostRules), chromedp.Flag("no-proxy-server", true),
 	})...)
 	ctx, stop := chromedp.NewContext(allocator)
 	t.Cleanup(func() {
@@ -47,10 +57,7 @@ func Start(t testing.TB) *Browser {
 		stop()
 		release()
 	})
-	if err := chromedp.Do(ctx); err != nil {
-		t.Fatal(err)
-	}
-	return &Browser{ctx: ctx, axe: string(axe)}
+	return ctx
 }
 
 // Modules returns the node_modules folder that infra/scripts/browser-tools.sh fills.
